@@ -1,0 +1,1 @@
+"""ML computation graphs as a Parquet lake."""

@@ -1,0 +1,3 @@
+from graphlake.cli.main import main
+
+main(prog_name="graphlake")

@@ -1,0 +1,37 @@
+"""The `graphlake` command."""
+
+import importlib
+from typing import Any
+
+import click
+
+from graphlake.errors import GraphlakeError
+from graphlake.text import printable
+
+# Each is defined in the module of its name.
+COMMANDS = ("nnet3",)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"graphlake.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (GraphlakeError, OSError) as error:
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="graphlake")
+def main() -> None:
+    """Turn ML computation graphs into a Parquet lake."""

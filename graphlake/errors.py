@@ -1,0 +1,25 @@
+"""Errors that a person can act on. The command line prints them without a traceback."""
+
+import importlib.util
+
+
+class GraphlakeError(Exception):
+    """Something is wrong with the input or the lake. The message names the file and the cause."""
+
+
+class BadFileError(GraphlakeError):
+    """A file's content cannot be used. The message is the cause; whoever opened the file adds its name."""
+
+
+class LakeChangedError(GraphlakeError):
+    """A run replaced files while they were being read. Opening the lake again gives the new version."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Say how to install an optional extra if one of its modules is missing."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise GraphlakeError(
+                f"This needs the '{extra}' extra ({module} is not installed). "
+                f"In graphlake's checkout, run: pip install '.[{extra}]'"
+            )

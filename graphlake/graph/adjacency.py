@@ -1,0 +1,25 @@
+"""Directed edges grouped by the node they leave."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from graphlake.arrays import Ints, offsets_of
+
+
+@dataclass(frozen=True)
+class Adjacency:
+    """The edges that leave node `n` end at `targets[offsets[n] : offsets[n + 1]]`, in their given order."""
+
+    offsets: Ints
+    targets: Ints
+
+    @classmethod
+    def of(cls, num_nodes: int, sources: Ints, targets: Ints) -> Self:
+        by_source = np.argsort(sources, kind="stable")
+        return cls(offsets_of(np.bincount(sources, minlength=num_nodes)), targets[by_source].astype(np.int64))
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.offsets) - 1

@@ -1,0 +1,1 @@
+"""The lake on disk, and the machinery that builds and publishes any stage."""

@@ -1,0 +1,1 @@
+"""Kaldi nnet3: networks, the graphs of requests, and compiled computations."""

@@ -1,0 +1,1 @@
+"""Finding source files, and deciding what they mean for the lake."""

@@ -1,0 +1,1 @@
+"""Statistics that merge exactly across shards."""

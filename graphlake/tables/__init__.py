@@ -1,0 +1,1 @@
+"""One declaration per table. Schemas, checks and docs derive from these."""

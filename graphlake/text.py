@@ -1,0 +1,20 @@
+"""Showing text from outside, such as file names, so that it stays text."""
+
+import re
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and undecodable bytes, which a terminal would obey or choke on."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", printable(text))
+
+
+def sql_string(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
