@@ -1,0 +1,48 @@
+"""Writing predictions in the Kaggle competition's format."""
+
+import csv
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphlake.naming import TPU_COLLECTIONS, kind_of
+
+__all__ = ["write_submission"]
+
+HEADER = ("ID", "TopConfigs")
+TILE_LIST_LENGTH = 5
+
+
+def write_submission(path: str | os.PathLike[str], predictions: Mapping[str, Mapping[str, ArrayLike]]) -> None:
+    """Write one row per graph, with its `config_id`s from fastest to slowest: five for tile, all for layout.
+
+    `predictions[collection][graph_id]` holds one number for each of the graph's configs, in the order of `config_id`
+    and lower for faster. Bad predictions raise ValueError before the file is touched.
+    """
+    rows = [
+        _row(collection, graph_id, predicted)
+        for collection, graphs in predictions.items()
+        for graph_id, predicted in graphs.items()
+    ]
+    with Path(path).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([HEADER, *rows])
+
+
+def submission_id(collection: str, graph_id: str) -> str:
+    return f"{collection.replace('-', ':')}:{graph_id}"
+
+
+def _row(collection: str, graph_id: str, predicted: ArrayLike) -> tuple[str, str]:
+    if collection not in TPU_COLLECTIONS:
+        raise ValueError(f"{collection!r} is no collection; choose from {', '.join(TPU_COLLECTIONS)}")
+    row_id, scores = submission_id(collection, graph_id), np.asarray(predicted)
+    if scores.ndim != 1 or not scores.size:
+        raise ValueError(f"{row_id}: expected one prediction per config, not shape {scores.shape}")
+    if np.isnan(scores).any():
+        raise ValueError(f"{row_id}: the predictions hold NaN")
+    ranking = np.argsort(scores, kind="stable")
+    listed = ranking[:TILE_LIST_LENGTH] if kind_of(collection) == "tile" else ranking
+    return row_id, ";".join(map(str, listed.tolist()))
