@@ -1,11 +1,12 @@
 """Directed edges grouped by the node they leave."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from graphlake.arrays import Ints, offsets_of
+from graphlake.arrays import Ints, Mask, offsets_of
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,17 @@ class Adjacency:
     @property
     def num_nodes(self) -> int:
         return len(self.offsets) - 1
+
+    @property
+    def degrees(self) -> Ints:
+        """How many edges leave each node."""
+        return np.diff(self.offsets)
+
+    @cached_property
+    def sources(self) -> Ints:
+        """The node that each edge leaves."""
+        return np.repeat(np.arange(self.num_nodes), self.degrees)
+
+    def select(self, edges: Mask) -> Self:
+        """The same nodes with only some of the edges."""
+        return type(self)(offsets_of(edges)[self.offsets], self.targets[edges])
