@@ -288,6 +288,14 @@ class TextReader(Reader):
         except (ValueError, OverflowError):
             raise BadFileError(f"the list before byte {self.position:,} holds a damaged number") from None
 
+    def match(self, pattern: re.Pattern[bytes], wanted: str) -> re.Match[bytes]:
+        """Read text that is not divided into words."""
+        match = pattern.match(self.data, self.position)
+        if not match:
+            raise self.unexpected(wanted)
+        self.position = match.end()
+        return match
+
     def _whole_number(self, bits: int, wanted: str) -> int:
         word, end = self._next_word()
         if not _INTEGER.fullmatch(word) or not -(1 << bits - 1) <= int(word) < 1 << bits - 1:
