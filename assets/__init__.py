@@ -1,1 +1,1 @@
-"""Assets."""
+"""Dagster assets: each calls the library and reports what happened."""

@@ -18,3 +18,8 @@ def sql_string(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def is_unicode(text: str) -> bool:
+    """False for a file name with bytes that are no UTF-8, which neither Parquet nor JSON can hold."""
+    return text.isascii() or not any("\ud800" <= char <= "\udfff" for char in text)

@@ -1,1 +1,1 @@
-"""Pipelines."""
+"""The Dagster code location, and ways to run it."""

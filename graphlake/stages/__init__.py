@@ -1,1 +1,1 @@
-"""The stages."""
+"""What each stage computes. `registry` lists them; `graphlake.lake` runs and publishes them."""

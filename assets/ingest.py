@@ -1,0 +1,37 @@
+"""From the raw files to the first tables."""
+
+import dagster as dg
+
+from graphlake.assets.charts import histogram_chart
+from graphlake.assets.resource import LakeSession
+from graphlake.assets.results import Plots, Results, results_of
+from graphlake.assets.specs import declared
+from graphlake.lake.builder import Build
+from graphlake.lake.columns import numbers
+from graphlake.stages.ingest import INGEST
+from graphlake.stages.rejections import REJECTIONS
+from graphlake.tables.ingest import GRAPHS
+
+tpugraphs_files = dg.AssetSpec(
+    "tpugraphs_files",
+    description="The raw TpuGraphs `.npz` files: in folders, or in the official archives.",
+    group_name="sources",
+    kinds={"numpy"},
+)
+
+
+@dg.multi_asset(**declared(INGEST, "ingest", [tpugraphs_files]))
+def ingested_graphs(context: dg.AssetExecutionContext, lake: LakeSession) -> Results:
+    """Nodes, edges and configs, read from each new or changed file."""
+    yield from results_of(context, lake.build(INGEST, context.partition_key), _graph_sizes)
+
+
+@dg.multi_asset(**declared(REJECTIONS, "ingest", [tpugraphs_files]))
+def rejections(context: dg.AssetExecutionContext, lake: LakeSession) -> Results:
+    """The files that could not be used, and why."""
+    yield from results_of(context, lake.build(REJECTIONS, context.partition_key))
+
+
+def _graph_sizes(build: Build) -> Plots:
+    nodes = numbers(build.read(GRAPHS, ["num_nodes"]), "num_nodes")
+    return {GRAPHS.name: {"graph_sizes": histogram_chart("Graphs by number of nodes", nodes)}}

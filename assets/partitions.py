@@ -1,0 +1,7 @@
+"""A Dagster partition is a collection. One for each file would cost hours of bookkeeping."""
+
+import dagster as dg
+
+from graphlake.naming import COLLECTIONS
+
+collections = dg.StaticPartitionsDefinition(list(COLLECTIONS))

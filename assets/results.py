@@ -1,0 +1,72 @@
+"""What a build tells Dagster."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import dagster as dg
+
+from graphlake.lake.builder import Build
+from graphlake.lake.checks import Check
+from graphlake.lake.schema import Table
+from graphlake.text import counted, markdown_text, printable
+
+Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
+Plots = Mapping[str, Mapping[str, dg.MetadataValue[Any]]]
+"""More metadata, by table name."""
+
+_SAMPLE_ROWS, _SAMPLE_COLUMNS, _SAMPLE_LIST_ITEMS = 5, 14, 8
+_FINDINGS_SHOWN = 50
+
+
+def results_of(
+    context: dg.AssetExecutionContext, build: Build, plots: Callable[[Build], Plots] = lambda build: {}
+) -> Results:
+    """A stage publishes all its tables together; those that were asked for are reported."""
+    if not build.failures:
+        more = plots(build)
+        for table in build.stage.public_tables:
+            if dg.AssetKey(table.name) in context.selected_asset_keys:
+                metadata = {**_metadata(build, table), **more.get(table.name, {})}
+                version = dg.DataVersion(build.manifest.version)
+                yield dg.MaterializeResult(asset_key=table.name, metadata=metadata, data_version=version)
+    for check in build.stage.all_checks:
+        if dg.AssetCheckKey(dg.AssetKey(check.table.name), check.name) in context.selected_asset_check_keys:
+            yield _check_result(check, build.manifest.findings(check.key))
+    build.raise_if_failed()
+
+
+def _metadata(build: Build, table: Table) -> dict[str, Any]:
+    manifest = build.manifest
+    metadata: dict[str, Any] = {
+        "dagster/partition_row_count": manifest.rows(table),
+        "dagster/row_count": build.rows_in_lake(table),
+        "dagster/uri": printable(build.lake.collection_folder(table, build.collection)),
+        "size_bytes": manifest.size(table),
+        "files": len(list(manifest.files(table))),
+        "shards_computed": build.executed,
+    }
+    with build.reader() as reader:
+        rows = reader.head(table, _SAMPLE_ROWS, table.schema.names[:_SAMPLE_COLUMNS]).to_pylist()
+    if rows:
+        lines = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
+        text = ["| " + " | ".join(map(markdown_text, line)) + " |" for line in lines]
+        metadata["sample"] = dg.MetadataValue.md("\n".join([text[0], "|---" * len(rows[0]) + "|", *text[1:]]))
+    return metadata
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list) and len(value) > _SAMPLE_LIST_ITEMS:
+        return f"{str(value[:_SAMPLE_LIST_ITEMS])[:-1]}, …]"
+    return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _check_result(check: Check, findings: list[str]) -> dg.AssetCheckResult:
+    listed = "\n".join(f"- {markdown_text(finding)}" for finding in findings[:_FINDINGS_SHOWN])
+    return dg.AssetCheckResult(
+        asset_key=check.table.name,
+        check_name=check.name,
+        passed=not findings,
+        severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
+        description=f"{counted(len(findings), 'finding')}. First: {printable(findings[0])}" if findings else None,
+        metadata={"findings": dg.MetadataValue.md(listed)} if findings else None,
+    )

@@ -1,0 +1,32 @@
+"""`graphlake demo`."""
+
+from pathlib import Path
+
+import click
+
+from graphlake.cli.options import workers_option
+from graphlake.errors import GraphlakeError
+
+
+@click.command()
+@click.option(
+    "--lake", default="demo-lake", metavar="DIR", show_default=True, help="A new folder, or an earlier demo's."
+)
+@workers_option
+def demo(lake: str, workers: int | None) -> None:
+    """Make a lake from a small generated sample of all five collections."""
+    from graphlake.cli.updating import update_and_report
+    from graphlake.lake.folder import LakeFolder
+    from graphlake.runs.survey import Request
+    from graphlake.sources.catalog import load_catalog
+    from graphlake.tpugraphs.synthetic import write_sample
+
+    folder = LakeFolder.at(lake)
+    paths = [file.path for collection in folder.collections() for file in load_catalog(folder, collection).files]
+    paths += [source.path for source in folder.settings().sources]
+    if other := next((path for path in paths if "/demo-source/" not in f"{path}/"), None):
+        raise GraphlakeError(f"{folder.root} holds other data (from {other}). Give the demo a folder of its own.")
+    sample = Path(folder.local("demo-source"))
+    write_sample(sample)
+    click.echo(f"Generated sample files in {sample}")
+    update_and_report(folder, Request([str(sample)], with_remembered=False), workers)

@@ -1,0 +1,35 @@
+"""`graphlake status`."""
+
+import click
+
+from graphlake.cli.options import lake_option
+from graphlake.text import counted, printable
+
+
+@click.command()
+@lake_option
+def status(lake: str) -> None:
+    """Show a lake's sources, collections, tables and rejected files."""
+    from rich.filesize import decimal
+
+    from graphlake.cli.terminal import print_briefly, print_columns
+    from graphlake.lake.folder import LakeFolder
+    from graphlake.naming import SPLITS
+    from graphlake.runs.overview import overview_of
+
+    folder = LakeFolder.existing(lake)
+    overview = overview_of(folder)
+    click.echo(f"Lake:   {printable(folder.root)}")
+    for source in folder.settings().sources:
+        click.echo(f"Source: {printable(source.path)}")
+    click.echo()
+    print_columns(
+        ["collection", "files", *SPLITS],
+        ([name, f"{n.total():,}", *(f"{n[split]:,}" for split in SPLITS)] for name, n in overview.source_files.items()),
+    )
+    click.echo()
+    tables = ([name, f"{rows:,}", decimal(overview.sizes[name])] for name, rows in overview.rows.items())
+    print_columns(["table", "rows", "size"], tables)
+    rejected = [f"{r.source_path}: {r.cause}" for rejections in overview.rejections.values() for r in rejections]
+    click.echo(f"\n{counted(len(rejected), 'rejected file')}{':' if rejected else '.'}")
+    print_briefly(rejected, 50, " in the table rejected_files")

@@ -1,0 +1,59 @@
+"""Progress bars, warnings and tables on the terminal."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Self
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+from graphlake.lake.observer import Observer
+from graphlake.text import printable
+
+
+class Terminal(Observer):
+    """A bar for each piece of work while it lasts. Without a terminal, only warnings are printed."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
+        self._progress = Progress(
+            *columns, console=self._console, transient=True, refresh_per_second=4, disable=not self._console.is_terminal
+        )
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if not self._progress.disable:
+            self._progress.stop()
+
+    def begin(self, label: str, total_bytes: int) -> Callable[[int], None]:
+        bar = self._progress.add_task(label, total=total_bytes, visible=total_bytes > 0)
+        task = self._progress.tasks[-1]
+
+        def advance(done_bytes: int) -> None:
+            self._progress.advance(bar, done_bytes)
+            self._progress.update(bar, visible=task.completed < total_bytes)
+
+        return advance
+
+    def warn(self, message: str) -> None:
+        self._console.print(f"Warning: {printable(message)}", style="yellow")
+
+
+def print_columns(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """The first column to the left, the others to the right."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for number, (first, *rest) in enumerate(lines):
+        cells = [first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))]
+        click.secho("   ".join(cells), bold=number == 0)
+
+
+def print_briefly(lines: Sequence[str], most: int, more: str = "", *, err: bool = False) -> None:
+    for line in lines[:most]:
+        click.echo(f"  {printable(line)}", err=err)
+    if lines[most:]:
+        click.echo(f"  … and {len(lines) - most:,} more{more}", err=err)

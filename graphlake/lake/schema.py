@@ -1,0 +1,61 @@
+"""How a table is declared."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: pa.DataType
+    description: str
+    nullable: bool = False
+    repetitive: bool = True
+    """Whether it has few distinct values, so that Parquet's dictionary encoding pays."""
+
+    @property
+    def type_name(self) -> str:
+        return _type_name(self.type)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    description: str
+    key: tuple[str, ...]
+    """The columns that identify a row within a collection and a split."""
+    columns: tuple[Column, ...]
+    internal: bool = False
+    """Passed between stages only: no asset, no promise, and kept under `_graphlake`."""
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        fields = [pa.field(c.name, c.type, c.nullable, {"description": c.description}) for c in self.columns]
+        return pa.schema(fields, {"description": self.description})
+
+    def rows(self, columns: Mapping[str, Any]) -> pa.Table:
+        """Rows in this table's schema, from a NumPy array, Arrow array or list for each column."""
+        return pa.Table.from_arrays([_as_arrow(columns[c.name], c.type) for c in self.columns], schema=self.schema)
+
+    def from_records(self, records: Iterable[Mapping[str, Any]]) -> pa.Table:
+        return pa.Table.from_pylist(list(records), schema=self.schema)
+
+
+def list_of(element: pa.DataType) -> pa.DataType:
+    return pa.list_(pa.field("element", element, nullable=False))
+
+
+def _as_arrow(values: Any, wanted: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values if values.type == wanted else values.cast(wanted)
+    return pa.array(values, wanted)
+
+
+def _type_name(data_type: pa.DataType) -> str:
+    if pa.types.is_list(data_type):
+        return f"list of {_type_name(data_type.value_type)}"
+    return f"float{data_type.bit_width}" if pa.types.is_floating(data_type) else str(data_type)

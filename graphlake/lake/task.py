@@ -1,0 +1,46 @@
+"""Executing and validating one shard. This is all that runs in a worker."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+import msgspec
+
+from graphlake.lake.manifest import ShardRecord
+from graphlake.lake.parquet import ShardReader, ShardWriter
+from graphlake.lake.settings import Options
+from graphlake.lake.stage import Job, Shard, Stage
+from graphlake.lake.staging import Staging
+
+_MOST_FINDINGS = 1000
+
+
+@dataclass(frozen=True)
+class Task:
+    stage: Stage
+    staging: Staging
+    shard: Shard
+    fingerprint: str
+    options: Options
+
+    def __call__(self) -> ShardRecord:
+        shard = self.shard
+        output = ShardWriter(self.staging.folder, f"split={shard.split}/{self.fingerprint}.parquet")
+        try:
+            with ShardReader(shard.inputs) as inputs:
+                job = Job(self.staging.collection, shard.split, self.options, shard.payload, inputs, output)
+                # As they will come back from the manifest, so that a record equals its stored self.
+                notes = msgspec.json.decode(msgspec.json.encode(self.stage.execute(job)))
+            files = output.finish()
+        finally:
+            output.discard()
+        findings = self._validate({name: [output.path_of(name)] for name in files})
+        record = ShardRecord(shard.split, shard.name, self.fingerprint, files, findings, notes, job.provisional)
+        if not any(check.blocking and check.key in findings for check in self.stage.all_checks):
+            self.staging.save_receipt(record)
+        return record
+
+    def _validate(self, written: dict[str, list[str]]) -> dict[str, list[str]]:
+        read = {table.name: self.shard.inputs.get(table.name, ()) for table in self.stage.reads}
+        with ShardReader({**read, **written}) as files:
+            findings = {check.key: list(islice(check.find(files), _MOST_FINDINGS)) for check in self.stage.all_checks}
+        return {key: found for key, found in findings.items() if found}

@@ -1,0 +1,67 @@
+"""What a collection should hold, and where each of its graphs comes from."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO
+
+import msgspec
+
+from graphlake.digest import content_digest
+from graphlake.errors import BadFileError
+from graphlake.lake.folder import LakeFolder
+from graphlake.sources.blob import Blob
+
+
+class SourceUnavailableError(BadFileError):
+    """The content that was scanned could not be had. It may be there for the next run."""
+
+
+class SourceFile(msgspec.Struct, frozen=True, array_like=True):
+    path: str
+    """As people see it. For a member of an archive, the archive's path continued by the member's."""
+    split: str
+    graph_id: str
+    fingerprint: str
+    """Of the content; empty if that could not be read."""
+    blob: Blob
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.split, self.graph_id
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The very content that was scanned, or a BadFileError."""
+        with ExitStack() as stack:
+            try:
+                content = stack.enter_context(self.blob.open())
+                fingerprint = content_digest(content)
+            except OSError as error:
+                raise SourceUnavailableError(f"it cannot be read: {error.strerror or error}") from error
+            except BadFileError as error:
+                raise SourceUnavailableError(str(error)) from error
+            if fingerprint != self.fingerprint:
+                raise SourceUnavailableError("it changed during the run; the next run will read it")
+            yield content
+
+
+class Rejection(msgspec.Struct, frozen=True, order=True):
+    source_path: str
+    split: str
+    cause: str
+
+
+class Catalog(msgspec.Struct, frozen=True):
+    files: list[SourceFile] = []
+    """One for each key, in key order."""
+    refused: list[Rejection] = []
+    """Files that never reach a shard."""
+
+
+def load_catalog(lake: LakeFolder, collection: str) -> Catalog:
+    return lake.load(f"catalogs/{collection}.json", Catalog) or Catalog()
+
+
+def save_catalog(lake: LakeFolder, collection: str, catalog: Catalog) -> None:
+    if catalog != load_catalog(lake, collection):
+        lake.save(f"catalogs/{collection}.json", catalog)

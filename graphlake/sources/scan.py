@@ -1,0 +1,137 @@
+"""Looking at sources: which files are there now, and in which collection each belongs."""
+
+import functools
+import posixpath
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from graphlake.digest import digest_of
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.settings import Source
+from graphlake.sources.blob import Blob
+from graphlake.sources.catalog import Rejection, SourceFile
+from graphlake.sources.contents import Contents, Found, contents_of, is_archive, is_npz
+from graphlake.sources.places import is_junk, place_of
+from graphlake.storage import is_under, storage_for
+from graphlake.storage.base import FileInfo
+from graphlake.storage.memo import FileMemo
+from graphlake.text import is_unicode, printable
+
+UNREADABLE_COLLECTION = "layout-custom"
+
+
+@dataclass
+class Scan:
+    roots: list[str] = field(default_factory=list)
+    """The sources that were there to scan, innermost first."""
+    files: dict[str, list[SourceFile]] = field(default_factory=lambda: defaultdict(list))
+    """By collection."""
+    refused: dict[str, list[Rejection]] = field(default_factory=lambda: defaultdict(list))
+    unknown: set[str] = field(default_factory=set)
+    """Files and folders that are there but say nothing yet: unreadable, or still being written."""
+    errors: list[str] = field(default_factory=list)
+    """One for each source that is missing or empty."""
+    warnings: list[str] = field(default_factory=list)
+
+    def root_of(self, path: str) -> str | None:
+        return next((root for root in self.roots if is_under(path, root)), None)
+
+    def would_have_found(self, path: str) -> bool:
+        if self.root_of(path) is None:
+            return False
+        while path not in self.unknown:
+            path, _, name = path.rpartition("/")
+            if not name:
+                return True
+        return False
+
+
+def scan_sources(lake: LakeFolder, sources: Sequence[Source], settle_seconds: float = 0) -> Scan:
+    """A file modified in the last `settle_seconds` may still be growing, and is left as the lake has it."""
+    scan = Scan()
+    for source in sorted(sources, key=lambda source: -len(source.path)):
+        _SourceScanner(lake, source, scan).run(settle_seconds)
+    return scan
+
+
+class _SourceScanner:
+    def __init__(self, lake: LakeFolder, source: Source, scan: Scan) -> None:
+        self._lake, self._source, self._scan = lake, source, scan
+        self._storage = storage_for(source.path)
+        self._place_of = functools.cache(self._place_of_folder)
+        self._saw_anything = False
+
+    def run(self, settle_seconds: float) -> None:
+        root = self._source.path
+        if not self._storage.exists(root):
+            self._scan.errors.append(f"The source {root} does not exist.")
+            return
+        self._add_npz_files(self._list(), settle_seconds)
+        if self._saw_anything:
+            self._scan.roots.append(root)
+        else:
+            self._scan.errors.append(f"The source {root} holds no .npz files, archives of them, or nnet3 models.")
+
+    def _list(self) -> dict[str, FileInfo]:
+        listing = self._storage.walk(self._source.path, skip=is_junk)
+        for path, cause in listing.unreadable.items():
+            if is_npz(path) or is_archive(path):
+                self._refuse(path, f"it cannot be read: {cause}")
+            else:
+                self._scan.unknown.add(path)
+                self._scan.warnings.append(f"{path} cannot be read ({cause}); what came from it is kept.")
+        files = {}
+        for path, info in listing.files.items():
+            if self._scan.root_of(path):  # An inner source has spoken for it.
+                self._saw_anything = True
+            elif is_unicode(path):
+                files[path] = info
+            elif is_npz(path) or is_archive(path):
+                self._refuse(path, "its name is not valid UTF-8; rename it")
+        return files
+
+    def _settled(self, files: dict[str, FileInfo], settle_seconds: float) -> dict[str, FileInfo]:
+        now = time.time()
+        growing = {path for path, info in files.items() if abs(now - info.modified) < settle_seconds}
+        self._scan.unknown |= growing
+        self._saw_anything |= bool(growing)
+        return {path: info for path, info in files.items() if path not in growing}
+
+    def _add_npz_files(self, files: dict[str, FileInfo], settle_seconds: float) -> None:
+        files = self._settled({p: info for p, info in files.items() if is_npz(p) or is_archive(p)}, settle_seconds)
+        memo = FileMemo(self._lake.private(f"cache/sources/{digest_of(self._source.path)}.json"), Contents)
+        known, failed = memo.recall(files, contents_of)
+        for path, error in failed.items():
+            if is_npz(path):
+                self._add(Found(path, Blob(path, files[path].size)))
+            else:
+                self._refuse(path, f"it cannot be read: {error.strerror}")
+        for path, contents in known.items():
+            for found in contents.found:
+                self._add(found)
+            if contents.damage:
+                self._refuse(path, contents.damage)
+
+    def _add(self, found: Found) -> None:
+        folder, name = posixpath.split(found.path)
+        collection, split = self._place_of(folder)
+        if collection is None and found.kind is None:
+            self._scan.unknown.add(found.path)
+        collection = collection or (f"{found.kind}-custom" if found.kind else UNREADABLE_COLLECTION)
+        file = SourceFile(found.path, split or self._source.split, name[: -len(".npz")], found.fingerprint, found.blob)
+        self._scan.files[collection].append(file)
+        self._saw_anything = True
+
+    def _refuse(self, path: str, cause: str) -> None:
+        collection, split = self._place_of(posixpath.dirname(path))
+        rejection = Rejection(path if is_unicode(path) else printable(path), split or self._source.split, cause)
+        self._scan.refused[collection or UNREADABLE_COLLECTION].append(rejection)
+        self._scan.unknown.add(path)
+        self._saw_anything = True
+
+    def _place_of_folder(self, folder: str) -> tuple[str | None, str | None]:
+        """A link may lead into the dataset's tree, or stand in it."""
+        named, resolved = place_of(folder), place_of(self._storage.resolve(folder))
+        return named if named[0] or (named[1] and not resolved[0]) else resolved

@@ -1,0 +1,74 @@
+"""Ingest: TpuGraphs files into tables."""
+
+from graphlake.digest import digest_of
+from graphlake.errors import BadFileError
+from graphlake.lake.parquet import ROW_GROUP_ROWS
+from graphlake.lake.stage import Job, Planning, Shard, Stage
+from graphlake.naming import kind_of
+from graphlake.sources.catalog import SourceFile
+from graphlake.stages.ingest_checks import INGEST_CHECKS
+from graphlake.stages.ingest_rows import NODES_PER_BATCH, write_graphs, write_layout_configs
+from graphlake.stages.sourcing import SourceNotes, ingest_sources, plan_sources
+from graphlake.tables.ingest import EDGES, GRAPHS, LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, TILE_CONFIGS
+from graphlake.tpugraphs.graph_file import GraphFile, LayoutConfigs, read_graph_file
+
+# Tile files are tiny, and thousands of tiny Parquet files read slowly. Changing these needs a migration: a bad file's
+# last good rows are looked for in the shard of the same name.
+_TILE_BUCKETS = {"train": 16, "valid": 2, "test": 2}
+
+
+def _plan(planning: Planning) -> list[Shard]:
+    def bucket(file: SourceFile) -> str:
+        return str(int(digest_of(file.graph_id), 16) % _TILE_BUCKETS[file.split])
+
+    return plan_sources(planning, bucket if kind_of(planning.collection) == "tile" else lambda file: file.graph_id)
+
+
+class _Ingester:
+    """Holds small files back until they fill a row group."""
+
+    def __init__(self, job: Job) -> None:
+        self._output, self._kind = job.output, kind_of(job.collection)
+        self._sources: list[SourceFile] = []
+        self._graphs: list[GraphFile] = []
+        self._nodes = self._configs = 0
+
+    def ingest(self, source: SourceFile) -> list[str]:
+        with source.open() as content:
+            graph = read_graph_file(content, self._kind)
+            if isinstance(graph.configs, LayoutConfigs):
+                try:
+                    write_layout_configs(self._output, source, graph.config_runtime, graph.configs)
+                except BadFileError:
+                    self._output.discard()  # A layout file has its shard to itself.
+                    raise
+        if (
+            self._nodes + len(graph.node_opcode) > NODES_PER_BATCH
+            or self._configs + len(graph.config_runtime) > ROW_GROUP_ROWS
+        ):
+            self.flush()
+        self._sources.append(source)
+        self._graphs.append(graph)
+        self._nodes += len(graph.node_opcode)
+        self._configs += len(graph.config_runtime)
+        return [f"ignored the extra arrays {', '.join(graph.ignored_arrays)}"] if graph.ignored_arrays else []
+
+    def flush(self) -> None:
+        if self._graphs:
+            write_graphs(self._output, self._sources, self._graphs)
+        self._sources, self._graphs, self._nodes, self._configs = [], [], 0, 0
+
+
+def _execute(job: Job) -> SourceNotes:
+    ingester = _Ingester(job)
+    return ingest_sources(job, ingester.ingest, ingester.flush)
+
+
+INGEST = Stage(
+    name="ingest",
+    version=1,
+    writes=(GRAPHS, NODES, EDGES, TILE_CONFIGS, LAYOUT_CONFIGS, LAYOUT_CHOICES),
+    plan=_plan,
+    execute=_execute,
+    checks=INGEST_CHECKS,
+)

@@ -1,0 +1,56 @@
+"""The list of files that cannot be used, from every stage that reads sources."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+
+from graphlake.lake.checks import Check
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.parquet import ShardReader
+from graphlake.lake.stage import Job, Planning, Shard, Stage
+from graphlake.naming import COLLECTIONS
+from graphlake.sources.catalog import Rejection
+from graphlake.stages.sourcing import notes_in
+from graphlake.tables.ingest import GRAPHS, REJECTED_FILES
+
+
+def _plan(planning: Planning) -> list[Shard]:
+    rejections = list(planning.catalog().refused)
+    for manifest in planning.upstream.values():
+        rejections += [rejection for _, notes in notes_in(manifest) for rejection in notes.rejected]
+    by_split: dict[str, dict[str, Rejection]] = defaultdict(dict)
+    for rejection in sorted(rejections):
+        by_split[rejection.split][rejection.source_path] = rejection
+    return [Shard(split, "all", rejected, payload=list(rejected.values())) for split, rejected in by_split.items()]
+
+
+def _execute(job: Job) -> list[Rejection]:
+    rejections: list[Rejection] = job.payload
+    job.output.write(
+        REJECTED_FILES, {"source_path": [r.source_path for r in rejections], "cause": [r.cause for r in rejections]}
+    )
+    return rejections
+
+
+def _rejected(shard: ShardReader) -> Iterator[str]:
+    for row in shard.read(REJECTED_FILES).to_pylist():
+        yield f"{row['source_path'].rpartition('/')[2]}: {row['cause']}"
+
+
+REJECTIONS = Stage(
+    name="rejections",
+    version=1,
+    reads=(GRAPHS,),
+    writes=(REJECTED_FILES,),
+    plan=_plan,
+    execute=_execute,
+    checks=(Check(REJECTED_FILES, "is_empty", "Every source file could be used.", _rejected, blocking=False),),
+    collections=COLLECTIONS,
+)
+
+
+def rejections_in(lake: LakeFolder, collection: str) -> list[Rejection]:
+    manifest = lake.manifest(REJECTIONS.name, collection)
+    shards = manifest.shards if manifest else []
+    return [rejection for shard in shards for rejection in msgspec.convert(shard.notes, list[Rejection])]

@@ -1,0 +1,45 @@
+"""Histograms of features as rows of a table, which is how they pass from shards to the merge."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from graphlake.lake.columns import label_positions, labels, numbers
+from graphlake.stats.histogram import Histogram, ValueCounter
+from graphlake.tables.statistics import VALUE_COUNTS
+
+Histograms = Mapping[str, Histogram]
+"""By feature, in the source's order."""
+
+
+def count_features(batches: Iterable[pa.Table], features: Sequence[str]) -> Histograms:
+    counters = {feature: ValueCounter() for feature in features}
+    for batch in batches:
+        for feature, counter in counters.items():
+            counter.add(numbers(batch, feature))
+    return {feature: counter.histogram() for feature, counter in counters.items()}
+
+
+def as_rows(feature_set: str, histograms: Histograms) -> pa.Table:
+    feature = np.repeat(np.arange(len(histograms)), [len(histogram.values) for histogram in histograms.values()])
+    return VALUE_COUNTS.rows(
+        {
+            "feature_set": pa.repeat(feature_set, len(feature)),
+            "feature": labels(list(histograms), feature),
+            "value": np.concatenate([histogram.values for histogram in histograms.values()]),
+            "count": np.concatenate([histogram.counts for histogram in histograms.values()]),
+        }
+    )
+
+
+def merge_rows(rows: pa.Table, feature_set: str, features: Sequence[str]) -> Histograms:
+    """Adds up the rows of any number of shards. Features without values are left out."""
+    in_set = label_positions(rows, "feature_set", [feature_set]) == 0
+    feature = label_positions(rows, "feature", features)[in_set]
+    values, counts = numbers(rows, "value")[in_set], numbers(rows, "count")[in_set]
+    return {
+        name: Histogram.weighted(values[chosen], counts[chosen])
+        for position, name in enumerate(features)
+        if (chosen := feature == position).any()
+    }

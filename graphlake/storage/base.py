@@ -1,0 +1,81 @@
+"""What the lake and the sources need from a file system."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import IO, NamedTuple
+
+
+class FileInfo(NamedTuple):
+    size: int
+    modified: float
+    """Seconds since the epoch."""
+    signature: str
+    """Differs after any change of content. Empty where that cannot be promised yet."""
+
+
+@dataclass
+class Listing:
+    files: dict[str, FileInfo] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """Why, for each folder or link that could not be followed."""
+
+
+class Storage(ABC):
+    """Failures are OSErrors, and a missing file is a FileNotFoundError."""
+
+    useful_threads = 1
+    """How many small files are worth reading at once."""
+
+    @abstractmethod
+    def exists(self, path: str) -> bool:
+        """Whether there is a file or a folder."""
+
+    @abstractmethod
+    def children(self, folder: str) -> list[str]:
+        """The names directly in a folder; none if it is missing."""
+
+    @abstractmethod
+    def walk(self, path: str, skip: Callable[[str], bool] = lambda name: False) -> Listing:
+        """Every file at or under a path, but for those with a name to `skip` below it; none if it is missing."""
+
+    @abstractmethod
+    def open(self, path: str) -> IO[bytes]:
+        """A seekable file to read."""
+
+    @abstractmethod
+    def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        """A file to write and read back. It appears whole and durable on a clean exit, and otherwise not at all."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Delete a file or a folder, if it is there."""
+
+    @abstractmethod
+    def move(self, path: str, target: str) -> None:
+        """Move one file."""
+
+    @abstractmethod
+    def replace_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> None:
+        """Make `folder` hold just these relative paths, each from `staged` if it is there, else as it was.
+
+        Calling it again finishes an interrupted call. A name found in neither place is left out.
+        `scratch` is for this folder alone, and may be removed once a call has returned.
+        """
+
+    @abstractmethod
+    def lock(self, path: str, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
+        """Exclude other processes and threads. The lock of a holder that died must come free by itself."""
+
+    def resolve(self, path: str) -> str:
+        """The path without links."""
+        return path
+
+    def read(self, path: str) -> bytes:
+        with self.open(path) as file:
+            return file.read()
+
+    def write(self, path: str, content: bytes) -> None:
+        with self.create(path) as file:
+            file.write(content)

@@ -1,0 +1,23 @@
+"""Swapping two folders in one step, which the standard library does not offer."""
+
+import ctypes
+import errno
+import os
+
+_CURRENT_FOLDER = -100  # AT_FDCWD on Linux
+_SWAP = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+
+
+def exchange(first: str, second: str) -> bool:
+    """Returns False, having done nothing, where the system or the file system cannot."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if hasattr(libc, "renameat2"):
+        failed = libc.renameat2(_CURRENT_FOLDER, os.fsencode(first), _CURRENT_FOLDER, os.fsencode(second), _SWAP)
+    elif hasattr(libc, "renamex_np"):
+        failed = libc.renamex_np(os.fsencode(first), os.fsencode(second), _SWAP)
+    else:
+        return False
+    if failed and (code := ctypes.get_errno()) not in _UNSUPPORTED:
+        raise OSError(code, os.strerror(code), second)
+    return not failed

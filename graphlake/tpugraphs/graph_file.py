@@ -1,0 +1,160 @@
+"""One TpuGraphs file, validated."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from graphlake.arrays import Array, Floats, Ints
+from graphlake.errors import BadFileError
+from graphlake.graph.adjacency import Adjacency
+from graphlake.graph.order import CycleError, topological_order
+from graphlake.naming import Kind
+from graphlake.tpugraphs.limits import MAX_CONFIGS, MAX_EDGES, MAX_NODES, MAX_SLOTS
+from graphlake.tpugraphs.names import LAYOUT_FEATURES, NODE_FEATURES, TILE_FEATURES
+from graphlake.tpugraphs.npz import Npz, StoredArray
+
+_COMMON_ARRAYS = {"node_feat", "node_opcode", "edge_index", "config_runtime", "node_splits"}
+_ARRAYS = {
+    "tile": _COMMON_ARRAYS | {"config_feat", "config_runtime_normalizers"},
+    "layout": _COMMON_ARRAYS | {"node_config_feat", "node_config_ids"},
+}
+# Small enough to be encoded while it is still in the processor's cache.
+_CHUNK_BYTES = 1 << 19
+
+
+@dataclass(frozen=True)
+class TileConfigs:
+    config_feat: Floats
+    normalizers: Ints
+
+
+@dataclass(frozen=True)
+class LayoutConfigs:
+    node_config_ids: Ints
+    node_config_feat: StoredArray
+    """Still in the file. Its values are validated as they are encoded."""
+
+    @property
+    def configs_per_chunk(self) -> int:
+        return max(1, _CHUNK_BYTES // (max(1, len(self.node_config_ids)) * len(LAYOUT_FEATURES) * 4))
+
+    def chunks(self) -> Iterator[Floats]:
+        return self.node_config_feat.chunks(np.float32, self.configs_per_chunk)
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    node_feat: Floats
+    node_opcode: Ints
+    edge_index: Ints
+    """Rows of (consumer, producer)."""
+    node_splits: Ints | None
+    """One-dimensional; None where the file has none."""
+    config_runtime: Ints
+    """0 where it was not measured."""
+    configs: TileConfigs | LayoutConfigs
+    ignored_arrays: list[str]
+
+
+def read_graph_file(file: IO[bytes], kind: Kind) -> GraphFile:
+    """Raises BadFileError. The file must stay open until a layout file's configs are read."""
+    npz = Npz(file)
+    if npz.kind not in (kind, None) and not npz.names & _ARRAYS[kind] - _COMMON_ARRAYS:
+        raise BadFileError(f"it holds {npz.kind} configs, but lies in a folder of {kind} files; move it")
+    if npz.kind is None:
+        raise BadFileError("it has no configs: both config_feat and node_config_feat are missing")
+    features = _shaped(npz.array("node_feat"), ("nodes", MAX_NODES), len(NODE_FEATURES))
+    runtimes = _shaped(npz.array("config_runtime"), ("configs", MAX_CONFIGS))
+    num_nodes, num_configs = features.shape[0], runtimes.shape[0]
+    if not num_nodes:
+        raise BadFileError("it has no nodes: node_feat is empty")
+    if not num_configs:
+        raise BadFileError("it has no configs: config_runtime is empty")
+    configs = _tile_configs(npz, num_configs) if kind == "tile" else _layout_configs(npz, num_configs, num_nodes)
+    opcodes = _shaped(npz.array("node_opcode"), num_nodes, like="node_feat")
+    return GraphFile(
+        node_opcode=_not_negative(opcodes, np.int32),
+        edge_index=_edges(npz.array("edge_index"), num_nodes),
+        node_feat=_finite(features),
+        node_splits=_node_splits(npz.array("node_splits")) if "node_splits" in npz.names else None,
+        config_runtime=_not_negative(runtimes, np.int64),
+        configs=configs,
+        ignored_arrays=sorted(npz.names - _ARRAYS[kind]),
+    )
+
+
+def _tile_configs(npz: Npz, num_configs: int) -> TileConfigs:
+    features = _shaped(npz.array("config_feat"), num_configs, len(TILE_FEATURES), like="config_runtime")
+    normalizers = _shaped(npz.array("config_runtime_normalizers"), num_configs, like="config_runtime")
+    return TileConfigs(_finite(features), _not_negative(normalizers, np.int64))
+
+
+def _layout_configs(npz: Npz, num_configs: int, num_nodes: int) -> LayoutConfigs:
+    ids = _shaped(npz.array("node_config_ids"), ("configurable nodes", MAX_SLOTS))
+    shape = (num_configs, ids.shape[0], len(LAYOUT_FEATURES))
+    features = _shaped(npz.array("node_config_feat"), *shape, like="config_runtime and node_config_ids")
+    return LayoutConfigs(_node_ids(ids, num_nodes), features)
+
+
+def _edges(stored: StoredArray, num_nodes: int) -> Ints:
+    if stored.shape == (0,):  # What NumPy makes of an empty list of pairs.
+        return np.empty((0, 2), np.int64)
+    edges = _node_ids(_shaped(stored, ("edges", MAX_EDGES), 2), num_nodes)
+    if not (edges[:, 0] > edges[:, 1]).all():  # Real files are sorted, which rules out a cycle.
+        try:
+            topological_order(Adjacency.of(num_nodes, edges[:, 0], edges[:, 1]))
+        except CycleError as error:
+            way = " → ".join(map(str, [*error.cycle[:8], *["…"] * (len(error.cycle) > 8), error.cycle[0]]))
+            raise BadFileError(f"edge_index has a cycle: node {way}") from None
+    return edges
+
+
+def _node_splits(stored: StoredArray) -> Ints:
+    splits = ("splits", MAX_NODES + 1)
+    shaped = _shaped(stored, 1, splits) if len(stored.shape) == 2 else _shaped(stored, splits)
+    return _not_negative(shaped, np.int32).ravel()
+
+
+def _shaped(stored: StoredArray, *axes: int | tuple[str, int], like: str = "the format") -> StoredArray:
+    """Each axis is given by its length, or by what it counts and the limit for that."""
+    if len(stored.shape) != len(axes) or any(
+        isinstance(axis, int) and length != axis for length, axis in zip(stored.shape, axes, strict=True)
+    ):
+        wanted = ", ".join(str(axis if isinstance(axis, int) else axis[0]) for axis in axes)
+        raise BadFileError(f"{stored.name} has shape {stored.shape}, but going by {like} it should be ({wanted})")
+    for length, axis in zip(stored.shape, axes, strict=True):
+        if isinstance(axis, tuple) and length > axis[1]:
+            raise BadFileError(f"{stored.name} has {length:,} {axis[0]}, past the limit of {axis[1]:,}")
+    return stored
+
+
+def _finite(stored: StoredArray) -> Floats:
+    values = stored.read(np.float32)
+    if not (np.isfinite(values.min()) and np.isfinite(values.max())):
+        raise _bad_value(stored, values, ~np.isfinite(values), "features must be finite")
+    return values
+
+
+def _not_negative(stored: StoredArray, dtype: type[np.integer]) -> Ints:
+    values = stored.read(dtype)
+    if values.min(initial=0) < 0:
+        raise _bad_value(stored, values, values < 0, "it must not be negative")
+    return values
+
+
+def _node_ids(stored: StoredArray, num_nodes: int) -> Ints:
+    ids = stored.read(np.int64)
+    if (outside := (ids < 0) | (ids >= num_nodes)).any():
+        raise _bad_value(stored, ids, outside, f"out of range: the nodes are 0 to {num_nodes - 1}")
+    return ids
+
+
+def _bad_value(stored: StoredArray, values: Array, is_bad: Array, why: str) -> BadFileError:
+    position = tuple(int(index) for index in np.unravel_index(is_bad.argmax(), is_bad.shape))
+    return bad_value(stored.name, position, values[position], why)
+
+
+def bad_value(name: str, position: tuple[int, ...], value: float, why: str) -> BadFileError:
+    return BadFileError(f"{name}{list(position)} is {'NaN' if np.isnan(value) else value}; {why}")

@@ -1,0 +1,126 @@
+"""Reading the arrays of an `.npz` file without trusting it: nothing is unpickled, or allocated on a header's word."""
+
+import functools
+import io
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import DTypeLike
+
+from graphlake.arrays import Array
+from graphlake.errors import BadFileError
+from graphlake.naming import Kind
+from graphlake.storage.zips import MemberStream, zip_members
+
+_MAX_HEADER_BYTES = 10_000
+_SPILL_BYTES = 32 << 20
+
+
+class Npz:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._members = {member.name.removesuffix(".npy"): member for member in zip_members(file)}
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._members)
+
+    @property
+    def kind(self) -> Kind | None:
+        if "node_config_feat" in self._members:
+            return "layout"
+        if "config_feat" in self._members or "config_runtime_normalizers" in self._members:
+            return "tile"
+        return "layout" if "node_config_ids" in self._members else None
+
+    def array(self, name: str) -> "StoredArray":
+        if name not in self._members:
+            raise BadFileError(f"the array {name} is missing")
+        return StoredArray(name, MemberStream(self._file, self._members[name]))
+
+
+class StoredArray:
+    """An array of which only the header has been read. Its values can be read once."""
+
+    def __init__(self, name: str, stream: MemberStream) -> None:
+        self.name, self._stream = name, stream
+        lead = stream.read(8)
+        if not lead.startswith(npy.MAGIC_PREFIX):
+            raise BadFileError(f"{name} is not a NumPy array")
+        length = stream.read(2 if lead[6] == 1 else 4)
+        header_bytes = int.from_bytes(length, "little")
+        header = (
+            _parse_header(length + stream.read(header_bytes), lead[6]) if header_bytes <= _MAX_HEADER_BYTES else None
+        )
+        if header is None:
+            raise BadFileError(f"the header of {name} is damaged")
+        self.shape, self._is_fortran, self._dtype = header
+        if self._dtype.hasobject:
+            raise BadFileError(f"{name} is an object array, which is never unpickled; save it as numbers")
+        if self._dtype.kind not in "biuf":
+            raise BadFileError(f"{name} holds {self._dtype} values, not numbers")
+        claimed = math.prod(self.shape) * self._dtype.itemsize
+        if claimed != stream.remaining or min(self.shape, default=0) < 0:
+            raise BadFileError(
+                f"the header of {name} claims shape {self.shape}, or {claimed:,} bytes, but it holds {stream.remaining:,}"
+            )
+
+    def read(self, dtype: DTypeLike) -> Array:
+        values = np.frombuffer(self._stream.read(self._stream.remaining), self._dtype)
+        return self._exactly(values.reshape(self.shape, order="F" if self._is_fortran else "C"), dtype)
+
+    def chunks(self, dtype: DTypeLike, rows: int) -> Iterator[Array]:
+        """C-ordered pieces of at most so many rows of the first axis."""
+        for block in self._fortran_blocks() if self._is_fortran else self._blocks(rows):
+            for start in range(0, len(block), rows):
+                yield self._exactly(np.ascontiguousarray(block[start : start + rows]), dtype)
+
+    def verify_rest(self) -> None:
+        """Read to the end, for the sake of the checksum."""
+        while self._stream.remaining:
+            self._stream.read(min(1 << 20, self._stream.remaining))
+
+    def _blocks(self, rows: int) -> Iterator[Array]:
+        for start in range(0, self.shape[0], rows):
+            shape = (min(rows, self.shape[0] - start), *self.shape[1:])
+            yield np.frombuffer(self._stream.read(math.prod(shape) * self._dtype.itemsize), self._dtype).reshape(shape)
+
+    def _fortran_blocks(self) -> Iterator[Array]:
+        """In Fortran order a row is scattered over the whole array, so that goes to disk first."""
+        total, width, item = self.shape[0], math.prod(self.shape[1:]), self._dtype.itemsize
+        rows = max(1, _SPILL_BYTES // max(1, width * item))
+        with tempfile.TemporaryFile() as spill:
+            while self._stream.remaining:
+                spill.write(self._stream.read(min(1 << 20, self._stream.remaining)))
+            spill.flush()
+            for start in range(0, total, rows):
+                count = min(rows, total - start)
+                strips = [
+                    os.pread(spill.fileno(), count * item, (strip * total + start) * item) for strip in range(width)
+                ]
+                yield np.frombuffer(b"".join(strips), self._dtype).reshape((count, *self.shape[1:]), order="F")
+
+    def _exactly(self, values: Array, dtype: DTypeLike) -> Array:
+        """Refuses to round or wrap. NaN passes between float types, for the caller to report."""
+        if values.dtype == dtype:
+            return values
+        with np.errstate(invalid="ignore", over="ignore"):
+            converted = values.astype(dtype)
+            exact = (converted == values) & (converted.astype(values.dtype) == values)
+        if not exact.all() and (lost := values[~exact & (converted == converted)]).size:
+            raise BadFileError(f"{self.name} holds {lost[0]}, which {np.dtype(dtype)} cannot hold exactly")
+        return converted
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_header(header: bytes, major_version: int) -> tuple[tuple[int, ...], bool, np.dtype[Any]] | None:
+    parse = npy.read_array_header_1_0 if major_version == 1 else npy.read_array_header_2_0
+    try:
+        return parse(io.BytesIO(header))
+    except Exception:  # NumPy hands the text to Python's parser, which fails in many ways.
+        return None

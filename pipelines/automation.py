@@ -1,0 +1,84 @@
+"""Running unattended: a schedule and a sensor, which both ask only for what is out of date."""
+
+import json
+import time
+from collections.abc import Iterator
+
+import dagster as dg
+
+from graphlake.assets.resource import LakeResource
+from graphlake.digest import digest_of
+from graphlake.errors import GraphlakeError
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.stage import Stage
+from graphlake.pipelines.jobs import asset_keys, build_lake
+from graphlake.runs.survey import Survey
+from graphlake.stages.registry import STAGES
+
+_RETRY_SECONDS = 600
+_UNFINISHED = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
+
+Ticks = Iterator[dg.RunRequest | dg.SkipReason]
+
+
+def daily_schedule(lake: LakeResource, cron: str) -> dg.ScheduleDefinition:
+    @dg.schedule(job=build_lake, cron_schedule=cron, default_status=dg.DefaultScheduleStatus.RUNNING)
+    def daily_build() -> Ticks:
+        """Builds each collection that is out of date."""
+        survey = _survey(lake)
+        if isinstance(survey, dg.SkipReason):
+            yield survey
+        elif stale := survey.stale():
+            yield from (_run_request(collection, stages) for collection, stages in stale.items())
+        else:
+            yield _nothing_to_do(survey)
+
+    return daily_build
+
+
+def source_sensor(lake: LakeResource, interval_seconds: int) -> dg.SensorDefinition:
+    @dg.sensor(job=build_lake, minimum_interval_seconds=interval_seconds, default_status=dg.DefaultSensorStatus.RUNNING)
+    def source_changes(context: dg.SensorEvaluationContext) -> Ticks:
+        """Notices new, changed and deleted source files, and damage to the lake."""
+        if _is_busy(context.instance):
+            yield dg.SkipReason("A run is under way.")
+            return
+        survey = _survey(lake)
+        if isinstance(survey, dg.SkipReason):
+            yield survey
+            return
+        stale, now = survey.stale(), time.time()
+        # A run that failed would fail again at every tick, so the same state is tried again only after a while.
+        tried = {state: at for state, at in json.loads(context.cursor or "{}").items() if now - at < _RETRY_SECONDS}
+        states = {c: digest_of(c, survey.catalog(c), [stage.name for stage in stages]) for c, stages in stale.items()}
+        due = [collection for collection, state in states.items() if state not in tried]
+        context.update_cursor(json.dumps({state: tried.get(state, now) for state in states.values()}))
+        yield from (_run_request(collection, stale[collection]) for collection in due)
+        if not due:
+            yield dg.SkipReason(f"Waiting to try {', '.join(stale)} again.") if stale else _nothing_to_do(survey)
+
+    return source_changes
+
+
+def _is_busy(instance: dg.DagsterInstance) -> bool:
+    """Only the daemon's own runs count: one typed at a terminal and then killed stays 'started' for ever."""
+    runs = instance.get_runs(dg.RunsFilter(job_name=build_lake.name, statuses=_UNFINISHED))
+    return any(run.remote_job_origin for run in runs)
+
+
+def _survey(resource: LakeResource) -> Survey | dg.SkipReason:
+    try:
+        survey = Survey(LakeFolder.at(resource.path), STAGES, resource.request())
+        survey.collections()
+    except GraphlakeError as error:
+        return dg.SkipReason(str(error))
+    return survey
+
+
+def _run_request(collection: str, stale: list[Stage]) -> dg.RunRequest:
+    used = [stage for stage in stale if collection in stage.collections]
+    return dg.RunRequest(partition_key=collection, asset_selection=asset_keys(used) or None)
+
+
+def _nothing_to_do(survey: Survey) -> dg.SkipReason:
+    return dg.SkipReason(" ".join(["Every collection is up to date.", *survey.scan.errors]))

@@ -1,0 +1,8 @@
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+# A run uses every core and holds the lake's lock.
+concurrency:
+  runs:
+    max_concurrent_runs: 1

@@ -1,0 +1,19 @@
+"""Jobs. Each run is of one collection."""
+
+from collections.abc import Iterable
+
+import dagster as dg
+
+from graphlake.assets.registry import TABLE_ASSETS
+from graphlake.lake.stage import Stage
+
+build_lake = dg.define_asset_job(
+    "build_lake",
+    dg.AssetSelection.assets(*TABLE_ASSETS),
+    description="Brings every table of a collection up to date with the sources.",
+)
+
+
+def asset_keys(stages: Iterable[Stage]) -> list[dg.AssetKey]:
+    """Stages that write internal tables only are built by the first asset that needs them."""
+    return [dg.AssetKey(table.name) for stage in stages for table in stage.public_tables]

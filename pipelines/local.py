@@ -1,0 +1,31 @@
+"""Materializing assets in this process, with no server, into the lake's own run history."""
+
+from collections.abc import Sequence
+
+import dagster as dg
+
+from graphlake.assets.registry import SOURCE_ASSETS, TABLE_ASSETS
+from graphlake.lake.stage import Stage
+from graphlake.pipelines.home import dagster_home
+from graphlake.pipelines.jobs import asset_keys, build_lake
+from graphlake.runs.session import Session
+
+# The log is still recorded for the UI.
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class LocalRuns:
+    """Runs that share one session, and so one lock, one scan and one pool."""
+
+    def __init__(self, session: Session) -> None:
+        self._instance = dg.DagsterInstance.from_config(str(dagster_home(session.lake)))
+        self._definitions = dg.Definitions(
+            assets=[*SOURCE_ASSETS, *TABLE_ASSETS],
+            jobs=[build_lake],
+            resources={"lake": dg.ResourceDefinition.hardcoded_resource(session)},
+        )
+
+    def materialize(self, collection: str, stages: Sequence[Stage]) -> None:
+        """Raises what the failing asset raised."""
+        job = self._definitions.resolve_job_def(build_lake.name)
+        job.execute_in_process(_QUIET, self._instance, collection, asset_selection=asset_keys(stages))

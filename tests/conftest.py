@@ -1,0 +1,37 @@
+import pytest
+
+from graphlake.tpugraphs.synthetic import write_sample
+from tests.lakes import build
+from tests.reference import DATA
+
+
+@pytest.fixture(autouse=True)
+def _no_lake_in_the_environment(monkeypatch):
+    monkeypatch.delenv("GRAPHLAKE_LAKE", raising=False)
+    monkeypatch.delenv("GRAPHLAKE_SOURCE", raising=False)
+
+
+@pytest.fixture(scope="session")
+def demo_source(tmp_path_factory):
+    """The demo's files. Do not change them."""
+    folder = tmp_path_factory.mktemp("demo-source")
+    write_sample(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def demo_lake(demo_source, tmp_path_factory):
+    """A lake of the demo's files. Do not change it."""
+    lake = tmp_path_factory.mktemp("demo-lake")
+    build(demo_source, lake)
+    return lake
+
+
+@pytest.fixture(scope="session")
+def real_lake(tmp_path_factory):
+    """A lake of the real TpuGraphs files. Do not change it."""
+    if not DATA.is_dir():
+        pytest.skip("the reference data (../shared/data) is absent")
+    lake = tmp_path_factory.mktemp("real-lake")
+    build(DATA / "tpugraphs/npz", lake)
+    return lake

@@ -1,0 +1,81 @@
+"""Making, changing and comparing lakes in tests."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from click.testing import CliRunner
+
+from graphlake.cli.main import main
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.observer import Observer
+from graphlake.lake.workers import Workers
+from graphlake.runs.session import open_session
+from graphlake.runs.survey import Request
+from graphlake.runs.update import update
+from graphlake.stages.registry import STAGES
+
+
+class Record(Observer):
+    """What a run did."""
+
+    def __init__(self):
+        self.warnings = []
+        self.executed = {}
+        """Shards computed, by (collection, stage)."""
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+
+def build(source, lake, *, workers=1, stages=STAGES, **request):
+    """What `graphlake run` does, without Dagster's bookkeeping. With no source, it runs the remembered ones."""
+    record = Record()
+
+    def materialize(session, collection, stale):
+        for stage in stale:
+            result = session.build(stage, collection)
+            result.raise_if_failed()
+            if result.executed:
+                record.executed[collection, stage.name] = result.executed
+
+    request = Request([str(source)] if source else [], with_remembered=not source, **request)
+    with open_session(LakeFolder.at(lake), request, Workers(workers), record, stages) as session:
+        _, failures = update(session, materialize)
+    assert not failures, failures
+    return record
+
+
+def graphlake(*arguments):
+    """The command line, in this process. An error without a plain message fails the test."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def save(path, arrays, *, compressed=True):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        (np.savez_compressed if compressed else np.savez)(file, **arrays)
+    return path
+
+
+def table(lake, name):
+    """All of a table as an outside reader finds it, in key order."""
+    key = next(declared.key for declared in STAGES.tables if declared.name == name)
+    rows = pl.read_parquet(Path(lake, name), hive_partitioning=True, glob=False)
+    return rows.sort("collection", "split", *key)
+
+
+def tables(lake, *, ignoring=(), stages=STAGES):
+    public = (declared.name for declared in stages.tables if not declared.internal)
+    return {name: table(lake, name).drop(ignoring, strict=False) for name in public}
+
+
+def assert_same_tables(lake, other, *, ignoring=(), stages=STAGES):
+    ours, theirs = (tables(path, ignoring=ignoring, stages=stages) for path in (lake, other))
+    assert [name for name in ours if not ours[name].equals(theirs[name])] == []
+
+
+def parquet_files(lake):
+    """Path → inode and time, which change if the file is written again."""
+    found = ((path, path.stat()) for path in Path(lake).rglob("*.parquet"))
+    return {str(path.relative_to(lake)): (status.st_ino, status.st_mtime_ns) for path, status in found}
