@@ -72,6 +72,10 @@ class Storage(ABC):
         """The path without links."""
         return path
 
+    def polars_options(self) -> dict[str, str] | None:
+        """The `storage_options` with which Polars reaches the same files."""
+        return None
+
     def read(self, path: str) -> bytes:
         with self.open(path) as file:
             return file.read()
