@@ -9,7 +9,7 @@ from pydantic import Field
 
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.observer import Observer
-from graphlake.lake.workers import Workers
+from graphlake.runs.cluster import workers_for
 from graphlake.runs.session import Session, open_session
 from graphlake.runs.survey import Request
 
@@ -21,10 +21,17 @@ class LakeResource(dg.ConfigurableResource[Session]):
     """A graphlake lake."""
 
     path: str = Field(description="The lake's folder or s3:// URL.")
-    source: str | None = Field(None, description="A source to read, beside those that the lake remembers.")
-    workers: int | None = Field(None, ge=1, description="Local worker processes. By default, one for each core.")
-    allow_delete: bool = Field(False, description="Remove the graphs of a split that has vanished as a whole.")
-    settle_seconds: float = Field(0, ge=0, description="Leave files that were modified this recently for a later run.")
+    source: str | None = Field(default=None, description="A path or s3:// URL to read, beside the remembered sources.")
+    workers: int | None = Field(
+        default=None, ge=1, description="Local worker processes. By default, one for each core."
+    )
+    scheduler: str | None = Field(
+        default=None, description="A Dask scheduler's address. Its workers replace the local ones."
+    )
+    allow_delete: bool = Field(default=False, description="Remove the graphs of a split that has vanished as a whole.")
+    settle_seconds: float = Field(
+        default=0, ge=0, description="Leave files that were modified this recently for a later run."
+    )
 
     def request(self) -> Request:
         sources = [self.source] if self.source else []
@@ -32,8 +39,9 @@ class LakeResource(dg.ConfigurableResource[Session]):
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Session]:
-        observer = LogObserver(context.log)
-        with open_session(LakeFolder.at(self.path), self.request(), Workers(self.workers), observer) as session:
+        lake, request, observer = LakeFolder.at(self.path), self.request(), LogObserver(context.log)
+        workers = workers_for(lake, request, self.workers, self.scheduler, observer)
+        with open_session(lake, request, workers, observer) as session:
             yield session
 
 

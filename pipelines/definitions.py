@@ -31,6 +31,7 @@ def _from_environment() -> dg.Definitions:
     lake = LakeResource(
         path=absolute(os.environ.get("GRAPHLAKE_LAKE") or "lake"),
         source=absolute(source) if source else None,
+        scheduler=os.environ.get("GRAPHLAKE_SCHEDULER") or None,
         settle_seconds=float(os.environ.get("GRAPHLAKE_SETTLE_SECONDS", 10)),
     )
     cron, seconds = os.environ.get("GRAPHLAKE_CRON", "0 3 * * *"), int(os.environ.get("GRAPHLAKE_SENSOR_SECONDS", 30))

@@ -9,6 +9,7 @@ from tests.reference import DATA
 def _no_lake_in_the_environment(monkeypatch):
     monkeypatch.delenv("GRAPHLAKE_LAKE", raising=False)
     monkeypatch.delenv("GRAPHLAKE_SOURCE", raising=False)
+    monkeypatch.delenv("GRAPHLAKE_SCHEDULER", raising=False)
 
 
 @pytest.fixture(scope="session")

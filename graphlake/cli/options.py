@@ -16,6 +16,13 @@ lake_option = click.option(
 workers_option = click.option(
     "--workers", type=click.IntRange(1), metavar="N", help="Worker processes.  [default: one for each core]"
 )
+scheduler_option = click.option(
+    "--scheduler",
+    envvar="GRAPHLAKE_SCHEDULER",
+    metavar="ADDRESS",
+    show_envvar=True,
+    help="Run the shards on this Dask scheduler's workers, instead of local ones.",
+)
 collections_option = click.option(
     "--collection",
     "collections",

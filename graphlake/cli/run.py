@@ -2,7 +2,7 @@
 
 import click
 
-from graphlake.cli.options import collections_option, lake_option, workers_option
+from graphlake.cli.options import collections_option, lake_option, scheduler_option, workers_option
 from graphlake.naming import SPLITS
 
 
@@ -10,6 +10,7 @@ from graphlake.naming import SPLITS
 @click.argument("source", required=False, envvar="GRAPHLAKE_SOURCE")
 @lake_option
 @workers_option
+@scheduler_option
 @collections_option
 @click.option("--split", type=click.Choice(SPLITS), help="For files whose folder names none.  [default: train]")
 @click.option("--allow-delete", is_flag=True, help="Remove the graphs of a split that has vanished as a whole.")
@@ -23,6 +24,7 @@ def run(
     source: str | None,
     lake: str,
     workers: int | None,
+    scheduler: str | None,
     collections: tuple[str, ...],
     split: str | None,
     allow_delete: bool,
@@ -39,6 +41,8 @@ def run(
 
     if split and not source:
         raise click.UsageError("--split describes a SOURCE, so name one.")
+    if workers and scheduler:
+        raise click.UsageError("--workers counts local processes, so it cannot go with --scheduler.")
     request = Request(
         sources=[source] if source else [],
         with_remembered=not source,
@@ -46,4 +50,5 @@ def run(
         options={name: value for name, value in options.items() if value is not None},
         allow_delete=allow_delete,
     )
-    update_and_report(LakeFolder.at(lake) if source else LakeFolder.existing(lake), request, workers, collections)
+    folder = LakeFolder.at(lake) if source else LakeFolder.existing(lake)
+    update_and_report(folder, request, workers, collections, scheduler)

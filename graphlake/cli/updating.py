@@ -14,7 +14,7 @@ from graphlake.cli.terminal import Terminal, print_briefly
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.stage import Stage
-from graphlake.lake.workers import Workers
+from graphlake.runs.cluster import workers_for
 from graphlake.runs.overview import Overview, overview_of
 from graphlake.runs.session import Session, open_session
 from graphlake.runs.survey import Request
@@ -25,10 +25,15 @@ if TYPE_CHECKING:
     from graphlake.pipelines.local import LocalRuns
 
 
-def update_and_report(lake: LakeFolder, request: Request, workers: int | None, only: Sequence[str] = ()) -> None:
+def update_and_report(
+    lake: LakeFolder, request: Request, workers: int | None, only: Sequence[str] = (), scheduler: str | None = None
+) -> None:
     started = time.monotonic()
     request.require_a_source()
-    with Terminal() as terminal, open_session(lake, request, Workers(workers, terminal), terminal) as session:
+    with (
+        Terminal() as terminal,
+        open_session(lake, request, workers_for(lake, request, workers, scheduler, terminal), terminal) as session,
+    ):
         if only and not set(only) & set(session.survey.collections()):
             found = ", ".join(session.survey.collections())
             raise GraphlakeError(f"There are no files of {', '.join(only)}; the sources and the lake have {found}.")

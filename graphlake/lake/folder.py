@@ -72,14 +72,14 @@ class LakeFolder:
 
     def lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
         """Held by whoever changes the lake."""
-        return self.storage.lock(self.private("lock"), on_wait)
+        return self.storage.lock(self.private("lock"), on_wait, self.root)
 
     def private(self, name: str) -> str:
         return f"{self.root}/{BOOKKEEPING}/{name}"
 
     def local(self, name: str) -> str:
         """A private place on this machine, for what only works on a real file system."""
-        return self.private(name)
+        return f"{self.storage.local_folder(self.root)}/{BOOKKEEPING}/{name}"
 
     def table_folder(self, table: Table) -> str:
         return self.private(f"tables/{table.name}") if table.internal else f"{self.root}/{table.name}"

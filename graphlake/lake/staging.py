@@ -53,14 +53,17 @@ class Staging:
             self._carry_out(tables, manifest)
 
     def _carry_out(self, tables: Iterable[Table], manifest: Manifest) -> None:
-        storage = self.lake.storage
+        storage, replaced = self.lake.storage, {}
         for table in tables:
             live, staged = self.lake.collection_folder(table, self.collection), f"{self.folder}/{table.name}"
             names = [file.name for file in manifest.files(table)]
             if storage.exists(staged) or storage.walk(live).files.keys() != {f"{live}/{name}" for name in names}:
                 scratch = self.lake.private(f"retired/{self.collection}/{table.name}")
                 storage.replace_folder(live, names, staged, scratch)
+                replaced[live] = names
         self.lake.save_manifest(self.stage_name, self.collection, manifest)
+        for live, names in replaced.items():
+            storage.drop_replaced(live, names)
         storage.remove(f"{self.folder}/commit.json")
         storage.remove(self.folder)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
@@ -60,13 +60,29 @@ class Storage(ABC):
     def replace_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> None:
         """Make `folder` hold just these relative paths, each from `staged` if it is there, else as it was.
 
+        Where that cannot be one step, the other files stay until `drop_replaced`.
         Calling it again finishes an interrupted call. A name found in neither place is left out.
         `scratch` is for this folder alone, and may be removed once a call has returned.
         """
 
+    def drop_replaced(self, folder: str, names: Collection[str]) -> None:
+        """Delete what `replace_folder` had to leave, now that no manifest names it."""
+        return
+
     @abstractmethod
-    def lock(self, path: str, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
-        """Exclude other processes and threads. The lock of a holder that died must come free by itself."""
+    def lock(self, path: str, on_wait: Callable[[], None], guarded: str = "") -> AbstractContextManager[object]:
+        """Exclude other processes and threads. The lock of a holder that died must come free by itself.
+
+        Where a live holder can lose it, that holder's changes to the folder `guarded` fail from then on.
+        """
+
+    def snapshot(self, folder: str) -> AbstractContextManager[object]:
+        """Within it, questions about the folder may be answered as of one moment, until this process changes it."""
+        return nullcontext()
+
+    def local_folder(self, folder: str) -> str:
+        """The folder if it is on a real file system, else a cache folder that belongs to it."""
+        return folder
 
     def resolve(self, path: str) -> str:
         """The path without links."""

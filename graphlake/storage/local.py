@@ -100,7 +100,7 @@ class LocalStorage(Storage):
         _sync(live.parent)
 
     @contextmanager
-    def lock(self, path: str, on_wait: Callable[[], None]) -> Iterator[None]:
+    def lock(self, path: str, on_wait: Callable[[], None], guarded: str = "") -> Iterator[None]:
         import filelock
 
         lock = filelock.FileLock(path, thread_local=False)

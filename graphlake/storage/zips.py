@@ -1,5 +1,6 @@
 """Streaming the members of a zip file through ISA-L, which inflates several times faster than `zipfile`."""
 
+import errno
 import struct
 import zipfile
 from typing import IO
@@ -29,6 +30,8 @@ def zip_members(file: IO[bytes]) -> list[ZipMember]:
         with zipfile.ZipFile(file) as archive:
             infos = archive.infolist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError, struct.error) as error:
+        if isinstance(error.__context__, OSError) and error.__context__.errno != errno.EINVAL:
+            raise error.__context__ from None  # zipfile takes a failed read for a bad file.
         raise BadFileError("it is not a zip file, or it is truncated; copy or download it again") from error
     return [
         ZipMember(

@@ -1,0 +1,202 @@
+"""Running shards on a `dask.distributed` cluster. Workers are sent paths, and answer with a manifest's records."""
+
+import contextlib
+import itertools
+import logging
+import queue
+import socket
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any, TypeVar
+
+from graphlake.errors import GraphlakeError, require_extra
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.observer import Observer
+from graphlake.lake.workers import Work, Workers
+from graphlake.runs.survey import Request
+from graphlake.stages.registry import STAGES
+from graphlake.storage import absolute, storage_for
+
+CONNECT_SECONDS = 10.0
+NO_WORKERS_SECONDS = 120.0
+_TOKEN = "cluster-run.json"
+
+T = TypeVar("T")
+
+
+class ClusterError(OSError):
+    """Unlike a GraphlakeError, it ends the whole run: the next collection would fare no better."""
+
+
+def workers_for(
+    lake: LakeFolder, request: Request, count: int | None, scheduler: str | None, observer: Observer
+) -> Workers:
+    if not scheduler:
+        return Workers(count, observer)
+    require_extra("dask", "distributed")
+    return ClusterWorkers(scheduler, lake, request.sources, observer)
+
+
+@dataclass(frozen=True)
+class _Surroundings:
+    """What a worker must share with the driver. Checked before every shard, since workers come and go."""
+
+    lake: LakeFolder
+    token: str
+    sources: list[str]
+    release: tuple[str, dict[str, int]]
+
+    def run(self, call: Callable[[], T]) -> T:
+        try:
+            lack = self._lack()
+        except (GraphlakeError, OSError) as error:
+            lack = f"cannot use the lake or a source ({error})"
+        if lack:
+            raise ClusterError(
+                f"A Dask worker on {socket.gethostname()} {lack}. Every worker needs the same graphlake, "
+                "and the lake and the sources on S3 or on a shared disk, at the same paths."
+            )
+        return call()
+
+    def _lack(self) -> str | None:
+        if _release() != self.release:
+            return "has another release of graphlake"
+        if self.lake.load(_TOKEN, str) != self.token:
+            return f"does not see the lake {self.lake.root}"
+        unseen = (path for path in self.sources if not storage_for(path).exists(path))
+        return next((f"does not see the source {path}" for path in unseen), None)
+
+
+def _release() -> tuple[str, dict[str, int]]:
+    return metadata.version("graphlake"), {stage.name: stage.version for stage in STAGES.all}
+
+
+class ClusterWorkers(Workers):
+    """Connects at its first use, so a run that finds nothing to do needs no cluster."""
+
+    def __init__(self, address: str, lake: LakeFolder, sources: Sequence[str], observer: Observer) -> None:
+        super().__init__(observer=observer)
+        self._address, self._lake, self._sources = address, lake, sources
+        self._connection: tuple[Any, _Surroundings] | None = None
+        self._turns = itertools.count(1)
+
+    def __exit__(self, *error: object) -> None:
+        if self._connection:
+            self._connection[0].close()
+            self._connection = None
+            with contextlib.suppress(OSError):  # Without it, what is left of this run on the workers does not start.
+                self._lake.storage.remove(self._lake.private(_TOKEN))
+
+    def start(self, label: str, work: Sequence[Work[T]], *, ahead: bool = False) -> Callable[[], list[T]]:
+        """The cluster gets all of it: what is needed now first, then what was started `ahead`, largest first."""
+        if not work:
+            return list
+        client, surroundings = self._connection = self._connection or self._connect()
+        advance = self._observer.begin(label, sum(piece.size for piece in work))
+        ended: queue.SimpleQueue[int] = queue.SimpleQueue()
+
+        def submit(index: int) -> Any:
+            def finished(future: Any) -> None:
+                if future.status == "finished":
+                    advance(work[index].size)
+                ended.put(index)
+
+            # A key of its own, and arguments out of sight: Dask must neither reuse a result nor look into a shard.
+            call, key = _Call(surroundings, work[index].call), f"{label}-{uuid.uuid4().hex}"
+            turn = next(self._turns)
+            future = client.submit(call, key=key, priority=-turn if ahead else 1 / turn)
+            future.add_done_callback(finished)
+            return future
+
+        self._require_scheduler(client)
+        futures = {index: submit(index) for index in sorted(range(len(work)), key=lambda index: -work[index].size)}
+        return lambda: self._gather(client, label, [futures[index] for index in range(len(work))], ended)
+
+    def _connect(self) -> tuple[Any, _Surroundings]:
+        import distributed
+
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It logs tracebacks of what is reported here.
+        sources = map(absolute, self._sources or [source.path for source in self._lake.settings().sources])
+        present = [path for path in sources if storage_for(path).exists(path)]
+        surroundings = _Surroundings(self._lake, uuid.uuid4().hex, present, _release())
+        try:
+            client = distributed.Client(self._address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ClusterError(f"Cannot reach a Dask scheduler at {self._address}: {error}") from error
+        self._connection = client, surroundings
+        self._lake.save(_TOKEN, surroundings.token)
+        return self._connection
+
+    def _gather(self, client: Any, label: str, futures: list[Any], ended: queue.SimpleQueue[int]) -> list[Any]:
+        from distributed import KilledWorker
+
+        results: dict[int, Any] = {}
+        try:
+            while len(results) < len(futures):
+                try:
+                    index = ended.get(timeout=1)
+                    # This times out if the result died with its worker, and is being computed again.
+                    results[index] = futures[index].result(timeout=CONNECT_SECONDS)
+                    futures[index].release()
+                except queue.Empty:
+                    self._wait_for_a_worker(client)
+                except TimeoutError:
+                    if futures[index].status == "error":
+                        raise
+                    ended.put(index)
+                    self._wait_for_a_worker(client)
+        except KilledWorker as error:
+            raise GraphlakeError(
+                f"{label}: workers died again and again on one shard, perhaps for lack of memory. "
+                "Finished shards are kept; give each worker more memory or fewer threads."
+            ) from error
+        except CancelledError as error:
+            raise self._lost() from error
+        except (ImportError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "deserialization" not in str(error):
+                raise
+            raise ClusterError(
+                f"The cluster at {self._address} cannot load this run's code ({str(error).splitlines()[0]}). "
+                "Install the same graphlake for the scheduler and every worker."
+            ) from error
+        finally:
+            for future in futures:
+                future.release()
+        return [results[index] for index in range(len(futures))]
+
+    def _wait_for_a_worker(self, client: Any) -> None:
+        if self._has_workers(client):
+            return
+        none = f"The Dask scheduler at {self._address} has no workers"
+        self._observer.warn(f"{none}. Waiting up to {NO_WORKERS_SECONDS:.0f} s for one.")
+        deadline = time.monotonic() + NO_WORKERS_SECONDS
+        while not self._has_workers(client):
+            if time.monotonic() > deadline:
+                raise ClusterError(f"{none}. Start some with: dask worker {self._address} --nthreads 1")
+            time.sleep(0.2)
+
+    def _has_workers(self, client: Any) -> bool:
+        self._require_scheduler(client)
+        try:
+            return bool(client.sync(client.scheduler.ncores, callback_timeout=6 * CONNECT_SECONDS))
+        except OSError as error:
+            raise self._lost() from error
+
+    def _require_scheduler(self, client: Any) -> None:
+        if client.status != "running":
+            raise self._lost()
+
+    def _lost(self) -> ClusterError:
+        return ClusterError(f"Lost the Dask scheduler at {self._address}. Finished shards are kept; run again.")
+
+
+class _Call:
+    def __init__(self, surroundings: _Surroundings, call: Callable[[], object]) -> None:
+        self._surroundings, self._call = surroundings, call
+
+    def __call__(self) -> object:
+        return self._surroundings.run(self._call)

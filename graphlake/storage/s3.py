@@ -1,0 +1,235 @@
+"""An S3 bucket, or a store that speaks its protocol. A folder is the objects whose keys continue it with a slash."""
+
+import errno
+import io
+import os
+import re
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import IO, Any, TypeVar
+
+import platformdirs
+
+from graphlake.digest import digest_of
+from graphlake.storage import is_under
+from graphlake.storage.base import FileInfo, Listing, Storage
+from graphlake.storage.s3_client import (
+    CONNECTIONS,
+    SCHEME,
+    bucket_and_key,
+    client,
+    credentials,
+    download,
+    pages,
+    plain_errors,
+    request,
+)
+from graphlake.storage.s3_file import ObjectFile
+from graphlake.storage.s3_lease import Lease, leased
+from graphlake.storage.s3_snapshot import Snapshot
+
+PART_BYTES = 16 << 20
+_MOST_DELETES_AT_ONCE = 1000
+
+T = TypeVar("T")
+
+# Both by the folder that they cover.
+_leases: dict[str, Lease] = {}
+_snapshots: dict[str, Snapshot] = {}
+os.register_at_fork(after_in_child=_leases.clear)
+os.register_at_fork(after_in_child=_snapshots.clear)
+
+
+class S3Storage(Storage):
+    useful_threads = CONNECTIONS
+
+    def exists(self, path: str) -> bool:
+        if snapshot := _current_snapshot(path):
+            return path in snapshot.files or bool(snapshot.below(path))
+        return bool(_list(f"{path}/", first_only=True) or _object_at(path))
+
+    def children(self, folder: str) -> list[str]:
+        if snapshot := _current_snapshot(folder):
+            return sorted({url[len(folder) + 1 :].partition("/")[0] for url in snapshot.below(folder)})
+        keys: list[str] = []
+        for page in pages("list_objects_v2", f"{folder}/", Delimiter="/"):
+            keys += [entry["Prefix"][:-1] for entry in page.get("CommonPrefixes", [])]
+            keys += [entry["Key"] for entry in page.get("Contents", [])]
+        if not keys and _object_at(folder):
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder)
+        return sorted({key.rpartition("/")[2] for key in keys} - {""})
+
+    def walk(self, path: str, skip: Callable[[str], bool] = lambda name: False) -> Listing:
+        if snapshot := _current_snapshot(path):
+            files = {path: snapshot.files[path]} if path in snapshot.files else snapshot.below(path)
+        else:
+            files = _list(f"{path}/") or _object_at(path)
+        return Listing(
+            {url: info for url, info in files.items() if not any(map(skip, url[len(path) :].split("/")[1:]))}
+        )
+
+    def open(self, path: str) -> IO[bytes]:
+        return io.BufferedReader(ObjectFile(path), 1 << 16)
+
+    def read(self, path: str) -> bytes:
+        if snapshot := _current_snapshot(path):
+            if path not in snapshot.files:
+                raise FileNotFoundError(errno.ENOENT, "S3: no such object", path)
+            if (known := snapshot.recall(path)) is not None:
+                return known
+        content, response = download(path)
+        if snapshot := _around(path, _snapshots):
+            snapshot.remember(path, response["ETag"], content)
+        return content
+
+    def write(self, path: str, content: bytes) -> None:
+        _before_changing(path)
+        response = request("put_object", path, Body=content)
+        if snapshot := _around(path, _snapshots):
+            snapshot.remember(path, response["ETag"], content)
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[IO[bytes]]:
+        # Not streamed: a Parquet writer that fails still writes its footer, and so a valid file that lacks rows.
+        with tempfile.TemporaryFile() as file:
+            yield file
+            file.seek(0)
+            _before_changing(path)
+            with plain_errors(path):  # boto3 aborts a multipart upload that breaks.
+                client().upload_fileobj(file, *bucket_and_key(path), Config=_transfers())
+
+    def remove(self, path: str) -> None:
+        _before_changing(path)
+        _delete(list(self.walk(path).files))
+
+    def move(self, path: str, target: str) -> None:
+        _copy(path, target, self.walk(path).files.get(path))
+        _delete([path])
+
+    def replace_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> None:
+        ready = _list(f"{staged}/")
+        copies = [(url, f"{folder}/{name}", ready[url]) for name in names if (url := f"{staged}/{name}") in ready]
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            list(pool.map(lambda copy: _copy(*copy), copies))
+
+    def drop_replaced(self, folder: str, names: Collection[str]) -> None:
+        _delete(sorted(_list(f"{folder}/").keys() - {f"{folder}/{name}" for name in names}))
+
+    @contextmanager
+    def lock(self, path: str, on_wait: Callable[[], None], guarded: str = "") -> Iterator[None]:
+        guarded = guarded or path
+        with leased(path, f"{self.local_folder(guarded)}/lock", on_wait) as lease:
+            _leases[guarded] = lease
+            try:
+                with self.snapshot(guarded):
+                    yield
+            finally:
+                with suppress(OSError):
+                    _abort_uploads(guarded)
+                del _leases[guarded]
+
+    @contextmanager
+    def snapshot(self, folder: str) -> Iterator[None]:
+        _snapshots[folder] = Snapshot(lambda: _list(f"{folder}/"), f"{self.local_folder(folder)}/objects")
+        try:
+            yield
+        finally:
+            _snapshots.pop(folder, None)
+
+    def local_folder(self, folder: str) -> str:
+        with plain_errors(folder):
+            identity = digest_of(client().meta.endpoint_url, folder)[:16]
+        readable = re.sub(r"[^\w-]+", "-", folder.removeprefix(SCHEME), flags=re.ASCII)[-60:]
+        return f"{platformdirs.user_cache_dir('graphlake')}/lakes/{readable}-{identity}"
+
+    def polars_options(self) -> dict[str, str]:
+        with plain_errors(SCHEME):
+            settings, keys = client().meta, credentials()
+        options = {
+            "aws_region": "us-east-1" if settings.region_name == "aws-global" else settings.region_name,
+            "aws_access_key_id": keys and keys.access_key,
+            "aws_secret_access_key": keys and keys.secret_key,
+            "aws_session_token": keys and keys.token,
+            "aws_endpoint_url": settings.endpoint_url,
+            "aws_allow_http": "true" if settings.endpoint_url.startswith("http:") else None,
+        }
+        return {name: value for name, value in options.items() if value}
+
+
+def _around(url: str, by_folder: Mapping[str, T]) -> T | None:
+    return next((value for folder, value in list(by_folder.items()) if is_under(url, folder)), None)
+
+
+def _current_snapshot(url: str) -> Snapshot | None:
+    snapshot = _around(url, _snapshots)
+    return snapshot if snapshot and snapshot.is_current else None
+
+
+def _before_changing(url: str) -> None:
+    if lease := _around(url, _leases):
+        lease.confirm()
+    if snapshot := _around(url, _snapshots):
+        snapshot.is_current = False
+
+
+def _list(prefix: str, *, first_only: bool = False) -> dict[str, FileInfo]:
+    files, bucket = {}, bucket_and_key(prefix)[0]
+    for page in pages("list_objects_v2", prefix, PaginationConfig={"PageSize": 1 if first_only else None}):
+        for entry in page.get("Contents", []):
+            if not entry["Key"].endswith("/"):  # Consoles mark folders with such objects.
+                url = f"{SCHEME}{bucket}/{entry['Key']}"
+                files[url] = FileInfo(entry["Size"], entry["LastModified"].timestamp(), entry["ETag"])
+        if first_only and files:
+            break
+    return files
+
+
+def _object_at(url: str) -> dict[str, FileInfo]:
+    """By a listing, which unlike HEAD tells a missing bucket from a missing key."""
+    return {url: info} if (info := _list(url, first_only=True).get(url)) else {}
+
+
+def _copy(url: str, target: str, info: FileInfo | None) -> None:
+    """Within the store."""
+    _before_changing(target)
+    source = dict(zip(("Bucket", "Key"), bucket_and_key(url), strict=True))
+    if info and info.size < PART_BYTES:
+        request("copy_object", target, CopySource=source)
+    else:
+        with plain_errors(url):
+            client().copy(source, *bucket_and_key(target), Config=_transfers())
+
+
+def _delete(urls: list[str]) -> None:
+    for start in range(0, len(urls), _MOST_DELETES_AT_ONCE):
+        batch, bucket = urls[start : start + _MOST_DELETES_AT_ONCE], bucket_and_key(urls[0])[0]
+        _before_changing(batch[0])
+        objects = [{"Key": bucket_and_key(url)[1]} for url in batch]
+        with plain_errors(batch[0]):
+            response = client().delete_objects(Bucket=bucket, Delete={"Objects": objects, "Quiet": True})
+        for failure in response.get("Errors", []):
+            raise OSError(errno.EIO, f"S3: cannot delete ({failure['Message']})", f"{SCHEME}{bucket}/{failure['Key']}")
+        _forget(batch)
+
+
+def _forget(urls: Iterable[str]) -> None:
+    for url in urls:
+        if snapshot := _around(url, _snapshots):
+            snapshot.forget(url)
+
+
+def _abort_uploads(folder: str) -> None:
+    """The parts that a killed process had uploaded are invisible, yet billed."""
+    _before_changing(folder)
+    for page in pages("list_multipart_uploads", f"{folder}/"):
+        for upload in page.get("Uploads", []):
+            url = f"{SCHEME}{page['Bucket']}/{upload['Key']}"
+            request("abort_multipart_upload", url, UploadId=upload["UploadId"])
+
+
+def _transfers() -> Any:
+    from boto3.s3.transfer import TransferConfig
+
+    return TransferConfig(PART_BYTES, multipart_chunksize=PART_BYTES, use_threads=False)

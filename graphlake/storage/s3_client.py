@@ -1,0 +1,112 @@
+"""Requests to S3, configured in the usual AWS ways. Failures are OSErrors that name the URL."""
+
+import errno
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from graphlake.errors import require_extra
+
+SCHEME = "s3://"
+CONNECTIONS = 16
+
+# A missing bucket is no FileNotFoundError, or a mistyped one would pass for an empty lake.
+_REFUSALS = {
+    "NoSuchBucket": (errno.ENXIO, "the bucket does not exist"),
+    "NoSuchKey": (errno.ENOENT, "no such object"),
+    "404": (errno.ENOENT, "no such object"),
+    "PreconditionFailed": (errno.ESTALE, "the object was replaced"),
+    "ConditionalRequestConflict": (errno.ESTALE, "the object is being replaced"),
+    "InvalidRange": (errno.ERANGE, "the object has no such bytes"),
+    "AccessDenied": (errno.EACCES, "access is denied"),
+    "403": (errno.EACCES, "access is denied"),
+}
+
+
+def bucket_and_key(url: str) -> tuple[str, str]:
+    bucket, _, key = url.removeprefix(SCHEME).partition("/")
+    return bucket, key
+
+
+def client() -> Any:
+    return _connect_here()[1]
+
+
+def credentials() -> Any:
+    """As they are now; temporary ones get renewed. None if there are none."""
+    found = _connect_here()[0].get_credentials()
+    return found and found.get_frozen_credentials()
+
+
+def request(operation: str, url: str, **arguments: object) -> Any:
+    """Call the client's method for one object."""
+    bucket, key = bucket_and_key(url)
+    with plain_errors(url):
+        return getattr(client(), operation)(Bucket=bucket, Key=key, **arguments)
+
+
+def download(url: str, **arguments: object) -> tuple[bytes, dict[str, Any]]:
+    """The content and the response. botocore retries a request, but not a body that breaks off."""
+    attempts_left = 3
+    while True:
+        response = request("get_object", url, **arguments)
+        try:
+            with plain_errors(url):
+                return response["Body"].read(), response
+        except OSError:
+            if not (attempts_left := attempts_left - 1):
+                raise
+
+
+def pages(operation: str, url: str, **arguments: object) -> Iterator[dict[str, Any]]:
+    """Of a listing of what starts with the URL."""
+    bucket, prefix = bucket_and_key(url)
+    with plain_errors(url.rstrip("/")):
+        yield from client().get_paginator(operation).paginate(Bucket=bucket, Prefix=prefix, **arguments)
+
+
+@contextmanager
+def plain_errors(url: str) -> Iterator[None]:
+    _require_boto3()
+    from botocore import exceptions
+
+    try:
+        yield
+    except exceptions.ClientError as error:
+        answer = error.response.get("Error", {})
+        number, cause = _REFUSALS.get(
+            answer.get("Code"), (errno.EIO, f"{answer.get('Message')} ({answer.get('Code')})")
+        )
+        raise OSError(number, f"S3: {cause}", url) from error
+    except exceptions.NoCredentialsError as error:
+        advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+        raise OSError(errno.EACCES, f"S3: no credentials were found ({advice})", url) from error
+    except exceptions.ConnectionError as error:
+        raise OSError(errno.EHOSTUNREACH, f"S3: cannot reach {client().meta.endpoint_url}", url) from error
+    except exceptions.BotoCoreError as error:
+        raise OSError(errno.EIO, f"S3: {' '.join(str(error).split())}", url) from error
+
+
+@functools.cache
+def _require_boto3() -> None:
+    require_extra("s3", "boto3")
+
+
+def _connect_here() -> tuple[Any, Any]:
+    """A forked child must not share its parent's connections, and a notebook may change the settings."""
+    return _connect(os.getpid(), tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_")))
+
+
+@functools.cache
+def _connect(process: int, settings: object) -> tuple[Any, Any]:
+    import boto3
+    from botocore.config import Config
+
+    session = boto3.Session()
+    config = Config(connect_timeout=10, retries={"mode": "standard"}, max_pool_connections=2 * CONNECTIONS)
+    try:
+        return session, session.client("s3", config=config)
+    except ValueError as error:  # Such as an endpoint that is no URL.
+        raise OSError(f"The AWS settings cannot be used: {error}") from error

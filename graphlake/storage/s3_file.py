@@ -1,0 +1,82 @@
+"""Reading an object as a seekable file."""
+
+import errno
+import io
+import os
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
+from graphlake.storage.s3_client import download
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+BLOCK_BYTES = 1 << 20
+_MOST_BLOCKS_AT_ONCE = 8
+# A source file is read twice, for its fingerprint and for its arrays. Most fit in these.
+_BLOCKS_KEPT = 32
+
+
+class ObjectFile(io.RawIOBase):
+    """All bytes come from the version that was opened. Once that is gone, a read raises FileNotFoundError."""
+
+    def __init__(self, url: str) -> None:
+        self.name = url
+        self._blocks: OrderedDict[int, bytes] = OrderedDict()
+        self._position = self._size = 0
+        self._version: dict[str, str] = {}
+        self._last_fetch = range(0)
+        try:
+            self._fetch(0, 1)
+        except OSError as error:
+            if error.errno != errno.ERANGE:  # An empty object has no first block.
+                raise
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.name)
+        self._position = position
+        return position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        """Up to the end of a block."""
+        if self._position >= self._size:
+            return 0
+        target = memoryview(buffer).cast("B")
+        index, start = divmod(self._position, BLOCK_BYTES)
+        if index not in self._blocks:
+            wanted = -(-(start + len(target)) // BLOCK_BYTES)
+            ahead = 2 * len(self._last_fetch) if index == self._last_fetch.stop else 1
+            self._fetch(index, min(max(wanted, ahead), _MOST_BLOCKS_AT_ONCE))
+        self._blocks.move_to_end(index)
+        data = memoryview(self._blocks[index])[start : start + len(target)]
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._blocks.clear()
+        super().close()
+
+    def _fetch(self, first: int, count: int) -> None:
+        byte_range = f"bytes={first * BLOCK_BYTES}-{(first + count) * BLOCK_BYTES - 1}"
+        try:
+            data, response = download(self.name, Range=byte_range, **self._version)
+        except OSError as error:
+            if self._version and error.errno in (errno.ESTALE, errno.ERANGE):
+                raise FileNotFoundError(errno.ENOENT, "S3: the object was replaced while open", self.name) from error
+            raise
+        self._version = {"IfMatch": response["ETag"]}
+        self._size = int(response.get("ContentRange", f"/{len(data)}").rpartition("/")[2])
+        self._last_fetch = range(first, first + count)
+        for index, start in enumerate(range(0, len(data), BLOCK_BYTES), first):
+            self._blocks[index] = data[start : start + BLOCK_BYTES]
+        while len(self._blocks) > _BLOCKS_KEPT:
+            self._blocks.popitem(last=False)

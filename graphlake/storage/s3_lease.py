@@ -1,0 +1,114 @@
+"""A lock on S3: an object that changes only by conditional writes, and expires unless its holder renews it."""
+
+import errno
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+
+import msgspec
+
+from graphlake.storage.local import LocalStorage
+from graphlake.storage.s3_client import download, request
+
+LEASE_SECONDS = 60.0
+_RENEWALS_PER_LEASE = 6
+_POLL_SECONDS = 1
+
+
+class _Claim(msgspec.Struct):
+    holder: str = ""
+    """Empty once released."""
+    seconds: float = 0
+    nonce: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
+    """Gives every write an ETag of its own."""
+
+
+class Lease:
+    def __init__(self, url: str) -> None:
+        self.holder = uuid.uuid4().hex
+        self._url = url
+        self._etag: str | None = None
+        self._renewed = 0.0
+        self._is_lost = False
+        self._renewing = threading.Lock()
+
+    def take(self, dead_holder: str) -> bool:
+        claim, self._etag, age = self._read()
+        is_free = claim.holder in ("", dead_holder) or age > claim.seconds
+        return is_free and self._write(_Claim(self.holder, LEASE_SECONDS))
+
+    def confirm(self) -> None:
+        """Raise unless most of the lease is left, which is the time that a write has to arrive."""
+        # The wall clock, because the monotonic one stands still while a machine sleeps.
+        if self._is_lost or not 0 <= time.time() - self._renewed < 2 * LEASE_SECONDS / _RENEWALS_PER_LEASE:
+            self.renew()
+
+    def renew(self) -> None:
+        with self._renewing:
+            self._is_lost = self._is_lost or not self._write(_Claim(self.holder, LEASE_SECONDS))
+        if self._is_lost:
+            raise OSError(f"This run has lost the lock {self._url}, so it publishes nothing more. Run it again.")
+
+    def renew_until(self, stop: threading.Event) -> None:
+        while not stop.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
+            with suppress(OSError):  # `confirm` reports it, if it lasts.
+                self.renew()
+
+    def release(self) -> None:
+        with suppress(OSError):  # It will expire.
+            self._write(_Claim())
+
+    def _read(self) -> tuple[_Claim, str | None, float]:
+        """The claim, its ETag and its age. That is by the server's clock alone, so machines need not agree."""
+        try:
+            content, response = download(self._url)
+        except FileNotFoundError:
+            return _Claim(), None, 0
+        now = parsedate_to_datetime(response["ResponseMetadata"]["HTTPHeaders"]["date"])
+        try:
+            claim = msgspec.json.decode(content, type=_Claim)
+        except msgspec.DecodeError:  # The empty lock file of a lake that was copied from a disk.
+            claim = _Claim()
+        return claim, response["ETag"], (now - response["LastModified"]).total_seconds()
+
+    def _write(self, claim: _Claim) -> bool:
+        """False if somebody else wrote first."""
+        sent = time.time()
+        condition = {"IfMatch": self._etag} if self._etag else {"IfNoneMatch": "*"}
+        try:
+            self._etag = request("put_object", self._url, Body=msgspec.json.encode(claim), **condition)["ETag"]
+        except OSError as error:
+            if error.errno not in (errno.ESTALE, errno.ENOENT):
+                raise
+            found, etag, _ = self._read()
+            if found.holder != self.holder:
+                return False
+            self._etag = etag  # A write of ours arrived, though its answer did not.
+            return self._write(claim)
+        self._renewed = sent
+        return True
+
+
+@contextmanager
+def leased(url: str, local_path: str, on_wait: Callable[[], None]) -> Iterator[Lease]:
+    """Holders on one machine also hold a file lock, so whoever gets that knows that the last of them has ended."""
+    lease, last_holder, stop = Lease(url), Path(f"{local_path}.holder"), threading.Event()
+    with LocalStorage().lock(local_path, on_wait):
+        dead_holder = last_holder.read_text() if last_holder.exists() else ""
+        if not lease.take(dead_holder):
+            on_wait()
+            while not lease.take(dead_holder):
+                time.sleep(_POLL_SECONDS)
+        renewals = threading.Thread(target=lease.renew_until, args=(stop,), daemon=True)
+        renewals.start()
+        try:
+            last_holder.write_text(lease.holder)
+            yield lease
+        finally:
+            stop.set()
+            renewals.join()
+            lease.release()
