@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from graphlake.arrays import Ints, Mask, mask_of, offsets_of
+from graphlake.arrays import Floats, Ints, Mask, mask_of, offsets_of
 from graphlake.lake.columns import label_positions, labels, numbers
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
@@ -19,9 +19,9 @@ from graphlake.tpugraphs.pruning import HloGraphs
 class ShardGraphs:
     """Numbers a shard's graphs from 0, and its nodes from 0 across all of them."""
 
-    def __init__(self, shard: ShardReader) -> None:
+    def __init__(self, shard: ShardReader, graphs: Table = GRAPHS) -> None:
         self._shard = shard
-        self.rows = shard.read(GRAPHS)
+        self.rows = shard.read(graphs)
         self.ids: list[str] = self.rows["graph_id"].to_pylist()
         self.num_nodes: Ints = numbers(self.rows, "num_nodes")
 
@@ -48,6 +48,19 @@ class ShardGraphs:
         """Each graph's id and its rows, for a table that has all of a graph's rows together."""
         offsets = offsets_of(self.rows_per_graph(rows)).tolist()
         return zip(self.ids, map(slice, offsets, offsets[1:]), strict=True)
+
+    def config_slices(self) -> Iterator[slice]:
+        """Each graph's rows in its table of configs."""
+        offsets = offsets_of(numbers(self.rows, "num_configs")).tolist()
+        return map(slice, offsets, offsets[1:])
+
+    def comparable_runtimes(self, configs: Table) -> Floats:
+        """What configs are ranked by: the runtime, for tile configs ÷ the normalizer. 0 where it is not known."""
+        runtimes: Floats = self._shard.read(configs, ["runtime_ns"])["runtime_ns"].fill_null(0).to_numpy().astype(float)
+        if configs is TILE_CONFIGS:
+            normalizers = numbers(self._shard.read(configs, ["normalizer_ns"]), "normalizer_ns")
+            runtimes /= np.where(normalizers > 0, normalizers, np.inf)
+        return runtimes
 
     def hlo(self) -> HloGraphs:
         """Needs `nodes`, `edges` and `layout_choices` too."""

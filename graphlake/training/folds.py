@@ -5,8 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-NUM_FOLDS = 5
-
 # The parts of a file's stem that say how a model was run, rather than which model it is.
 _RUN_SETTING = re.compile(
     r"""[._-] (
@@ -40,10 +38,10 @@ class Placement:
     group: str
     """The first, in sorted order, of the families that a chain of shared families and structures joins."""
     fold: int
-    """From 0 to NUM_FOLDS − 1, and the same for a whole group."""
+    """From 0, and the same for a whole group."""
 
 
-def assign_folds(members: Sequence[Member]) -> list[Placement]:
+def assign_folds(members: Sequence[Member], num_folds: int) -> list[Placement]:
     """Place each graph, whatever the order they come in.
 
     Groups go largest first, each to the fold that so far has the fewest graphs of the group's collections.
@@ -52,7 +50,7 @@ def assign_folds(members: Sequence[Member]) -> list[Placement]:
     sizes: dict[str, Counter[str]] = defaultdict(Counter)
     for member in members:
         sizes[group_of[member.family]][member.collection] += 1
-    loads: list[Counter[str]] = [Counter() for _ in range(NUM_FOLDS)]
+    loads: list[Counter[str]] = [Counter() for _ in range(min(num_folds, len(sizes)))]
     fold_of = {}
     for group in sorted(sizes, key=lambda group: (-sizes[group].total(), group)):
         crowding = [sum(load[collection] * size for collection, size in sizes[group].items()) for load in loads]

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from graphlake.training.folds import NUM_FOLDS, Member, assign_folds, family_of
+from graphlake.training.folds import Member, assign_folds, family_of
 
 BERT = "small_bert_bert_en_uncased_L-6_H-768_A-12"
 FAMILIES = {
@@ -36,7 +36,7 @@ def test_a_chain_through_another_collection_joins_graphs():
         Member("default", "a", "s3"),
         Member("default", "z", "s4"),
     ]
-    placements = assign_folds(members)
+    placements = assign_folds(members, 5)
     assert [(placed.group, placed.fold) for placed in placements] == [("a", 0)] * 5 + [("z", 1)]
 
 
@@ -48,17 +48,17 @@ def members():
 
 
 def test_no_family_or_structure_is_in_two_folds(members):
-    folds = [placed.fold for placed in assign_folds(members)]
+    folds = [placed.fold for placed in assign_folds(members, 5)]
     for keys in ([member.family for member in members], [member.structure for member in members]):
         assert len(set(zip(keys, folds, strict=True))) == len(set(keys))
 
 
 def test_each_collection_is_spread_evenly(members):
-    placed = zip(members, assign_folds(members), strict=True)
+    placed = zip(members, assign_folds(members, 5), strict=True)
     sizes = Counter((member.collection, placement.fold) for member, placement in placed)
-    assert len(sizes) == 2 * NUM_FOLDS
+    assert len(sizes) == 2 * 5
     assert max(sizes.values()) - min(sizes.values()) <= 2
 
 
 def test_the_order_of_the_graphs_does_not_matter(members):
-    assert assign_folds(members[::-1]) == assign_folds(members)[::-1]
+    assert assign_folds(members[::-1], 5) == assign_folds(members, 5)[::-1]
