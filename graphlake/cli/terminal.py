@@ -1,6 +1,6 @@
 """Progress bars, warnings and tables on the terminal."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
 
 import click
@@ -50,6 +50,11 @@ def print_columns(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for number, (first, *rest) in enumerate(lines):
         cells = [first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))]
         click.secho("   ".join(cells), bold=number == 0)
+
+
+def print_scores(scores: Mapping[str, float]) -> None:
+    for name, value in scores.items():
+        click.echo(f"  {name:<14}{value:8.4f}")
 
 
 def print_briefly(lines: Sequence[str], most: int, more: str = "", *, err: bool = False) -> None:

@@ -1,0 +1,138 @@
+import json
+
+import numpy as np
+import pytest
+
+from graphlake.submission import write_submission
+from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
+from tests.lakes import build, graphlake, save
+from tests.reference import DATA
+
+LAYOUT, TILE = "layout:xla:default:", "tile:xla:"
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("score")
+    layouts = {
+        "valid/a": [400, 100, 200, 300],
+        "valid/partly": [0, 10, 20],
+        "valid/flat": [5, 5],
+        "train/twice": [1, 2],
+        "valid/twice": [2, 1],
+        "test/blind": [0, 0, 0],
+    }
+    for name, runtimes in layouts.items():
+        arrays = layout_graph(0, len(runtimes)) | {"config_runtime": np.array(runtimes)}
+        save(folder / f"npz/layout/xla/default/{name}.npz", arrays)
+    # Divided by the normalizers, config 0 is the fastest, and config k is 10k% slower.
+    normalizers = np.array([900, *[100] * 11])
+    labels = {"config_runtime": normalizers * np.arange(10, 22), "config_runtime_normalizers": normalizers}
+    save(folder / "npz/tile/xla/valid/k.npz", tile_graph(0, 12) | labels)
+    build(folder / "npz", folder / "lake")
+    return folder / "lake"
+
+
+@pytest.fixture
+def score(lake, tmp_path):
+    def run(*rows, flags=("--json",), indices=None):
+        (tmp_path / "s.csv").write_text("\n".join(["ID,TopConfigs", *rows]))
+        if indices is not None:
+            (tmp_path / "i.json").write_text(json.dumps(indices))
+            flags = (*flags, "--indices", f"layout-xla-default={tmp_path / 'i.json'}")
+        return graphlake("score", tmp_path / "s.csv", "--lake", lake, *flags)
+
+    return run
+
+
+def scores_in(result, collection="layout-xla-default"):
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)[collection]
+
+
+def test_a_layout_list_is_a_ranking_fastest_first(score):
+    expected = {"kendall_tau": 1 / 3, "top_1_error": 1, "top_10_error": 0, "top_100_error": 0}
+    assert scores_in(score(f"{LAYOUT}a,2;3;1;0")) == pytest.approx(expected)
+
+
+def test_graphs_are_averaged_without_unmeasured_configs_or_an_undefined_tau(score):
+    result = score(f"{LAYOUT}a,1;2;3;0", f"{LAYOUT}partly,0;2;1", f"{LAYOUT}flat,0;1", f"{LAYOUT}blind,0;1;2")
+    assert scores_in(result)["kendall_tau"] == 0
+    assert scores_in(result)["top_1_error"] == pytest.approx(1 / 3)
+    assert "row 4 (layout:xla:default:flat): all its runtimes are equal" in result.stderr
+    assert "no row for 1 graph of layout-xla-default, valid" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        ("7;3", {"tile_score": 0.7, "top_1_error": 0.7, "top_5_error": 0.3}),
+        ("7;6;5;4;2;0", {"tile_score": 0.8, "top_1_error": 0.7, "top_5_error": 0.2}),
+        (
+            "11;10;9;8;7;6;5;4;3;2;1;0",
+            {"tile_score": 0.3, "kendall_tau": -1, "top_1_error": 1.1, "top_5_error": 0.7, "top_10_error": 0.2},
+        ),
+    ],
+)
+def test_a_tile_list_earns_the_metrics_that_it_is_long_enough_for(score, listed, expected):
+    assert scores_in(score(f"{TILE}k,{listed}"), "tile-xla") == pytest.approx(expected)
+
+
+def test_indices_choose_the_configs_and_may_repeat(score):
+    result = score(f"{LAYOUT}a,2;0;3", indices={"a": [0, 0, 2, 3], "absent": [9]})
+    assert scores_in(result)["kendall_tau"] == pytest.approx(1 / 5)
+    assert scores_in(result)["top_1_error"] == 0
+
+
+def test_a_graph_that_the_indices_lack_is_scored_whole_with_a_warning(score):
+    result = score(f"{LAYOUT}a,1;2;3;0", indices={})
+    assert scores_in(result)["kendall_tau"] == 1
+    assert "not in the indices" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("indices", "cause"), [({"a": [4]}, "name config 4"), ({"a": []}, "no config"), ([1], "i.json: expected JSON")]
+)
+def test_bad_indices_are_an_error(score, indices, cause):
+    result = score(f"{LAYOUT}a,1;2;3;0", indices=indices)
+    assert result.exit_code == 1
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize("value", ["xla=i.json", "tile-xla", "tile-xla=missing.json"])
+def test_a_malformed_indices_flag_is_wrong_usage(score, value):
+    assert score(f"{TILE}k,0", flags=("--indices", value)).exit_code == 2
+
+
+def test_a_short_list_for_an_unlabelled_graph_only_warns(score):
+    result = score(f"{LAYOUT}blind,2;0", flags=())
+    assert result.exit_code == 0
+    assert "row 2 (layout:xla:default:blind): lists 2 of 3 configs" in result.stderr
+    assert result.stdout == "layout-xla-default: 1 valid row, 0 with runtimes to score\n"
+
+
+def test_a_name_in_two_splits_means_the_later(score):
+    result = score(f"{LAYOUT}twice,1;0")
+    assert scores_in(result)["kendall_tau"] == 1
+    assert "taken as the one in valid" in result.stderr
+
+
+def test_every_faulty_row_is_named_and_nothing_is_scored(score):
+    result = score(f"{TILE}k,0", f"{LAYOUT}a,1;2", f"{LAYOUT}nope,0", f"{LAYOUT}blind,3", f"{TILE}k,1")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert result.stderr.splitlines()[1:] == [
+        "  row 3 (layout:xla:default:a): lists 2 of the 4 configs to be scored",
+        "  row 4 (layout:xla:default:nope): the lake has no such graph",
+        "  row 5 (layout:xla:default:blind): index 3 is out of range; the configs are 0 to 2",
+        "  row 6 (tile:xla:k): it repeats row 2",
+    ]
+
+
+def test_the_true_order_of_a_real_graph_scores_one_on_the_papers_indices(real_lake, tmp_path):
+    graph_id = "unet_3d.4x4.bf16"
+    runtimes = np.load(DATA / f"tpugraphs/npz/layout/xla/random/valid/{graph_id}.npz")["config_runtime"]
+    write_submission(tmp_path / "s.csv", {"layout-xla-random": {graph_id: runtimes}})
+    indices = f"layout-xla-random={DATA}/tpugraphs/eval_indices/xla_random.json"
+    result = graphlake("score", tmp_path / "s.csv", "--lake", real_lake, "--indices", indices, "--json")
+    # A list cannot express the few ties among the runtimes.
+    assert scores_in(result, "layout-xla-random")["kendall_tau"] == pytest.approx(1, abs=1e-3)
