@@ -3,6 +3,7 @@
 import dagster as dg
 
 from graphlake.assets.charts import histogram_chart
+from graphlake.assets.nnet3 import nnet3_files
 from graphlake.assets.resource import LakeSession
 from graphlake.assets.results import Plots, Results, results_of
 from graphlake.assets.specs import declared
@@ -26,7 +27,7 @@ def ingested_graphs(context: dg.AssetExecutionContext, lake: LakeSession) -> Res
     yield from results_of(context, lake.build(INGEST, context.partition_key), _graph_sizes)
 
 
-@dg.multi_asset(**declared(REJECTIONS, "ingest", [tpugraphs_files]))
+@dg.multi_asset(**declared(REJECTIONS, "ingest", [tpugraphs_files, nnet3_files]))
 def rejections(context: dg.AssetExecutionContext, lake: LakeSession) -> Results:
     """The files that could not be used, and why."""
     yield from results_of(context, lake.build(REJECTIONS, context.partition_key))

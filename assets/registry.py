@@ -2,16 +2,21 @@
 
 import dagster as dg
 
-from graphlake.assets import ingest, pruning, statistics
+from graphlake.assets import ingest, nnet3, pruning, quality, statistics
 
 SOURCE_ASSETS: list[dg.AssetSpec] = [
     ingest.tpugraphs_files,
+    nnet3.nnet3_files,
 ]
 
 TABLE_ASSETS: list[dg.AssetsDefinition] = [
     ingest.ingested_graphs,
     ingest.rejections,
     pruning.pruned_graphs,
+    nnet3.cindex_graphs,
+    nnet3.pruned_cindex_graphs,
     statistics.statistics,
     statistics.runtimes,
+    quality.quality,
+    quality.cross_validation,
 ]

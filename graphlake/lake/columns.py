@@ -26,7 +26,7 @@ def matrix_columns(values: Array, names: Sequence[str]) -> dict[str, Array]:
     return dict(zip(names, by_column, strict=True))
 
 
-def labels(names: Sequence[str], positions: Ints | Mask) -> pa.Array:
+def labels(names: Sequence[str | None], positions: Ints | Mask) -> pa.Array:
     """The name at each position."""
     return pa.array(names, pa.string()).take(positions.astype(np.int32, copy=False))
 

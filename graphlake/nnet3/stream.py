@@ -39,7 +39,7 @@ def naming(name: str | Path) -> Iterator[None]:
     try:
         yield
     except BadFileError as error:
-        raise BadFileError(f"{name}: {error}") from error
+        raise type(error)(f"{name}: {error}") from error
 
 
 def inflated(data: bytes) -> bytes:

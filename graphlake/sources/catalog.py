@@ -6,7 +6,7 @@ from typing import IO
 
 import msgspec
 
-from graphlake.digest import content_digest
+from graphlake.digest import content_digest, digest_of
 from graphlake.errors import BadFileError
 from graphlake.lake.folder import LakeFolder
 from graphlake.sources.blob import Blob
@@ -24,10 +24,19 @@ class SourceFile(msgspec.Struct, frozen=True, array_like=True):
     fingerprint: str
     """Of the content; empty if that could not be read."""
     blob: Blob
+    model: "SourceFile | None" = None
+    """For an nnet3 cache or request, the network that it is read with."""
 
     @property
     def key(self) -> tuple[str, str]:
         return self.split, self.graph_id
+
+    @property
+    def version(self) -> str:
+        """Changes with all that the file's rows come from."""
+        if self.model is None:
+            return self.fingerprint
+        return digest_of(self.fingerprint, self.model.graph_id, self.model.fingerprint)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -82,7 +82,7 @@ class Reconciler:
         """Not if they are one file under two names, or equal copies in two sources."""
         if first is second:
             return False
-        if first.fingerprint != second.fingerprint:
+        if first.version != second.version:
             return True
         first_real, second_real = (storage_for(file.path).resolve(file.path) for file in (first, second))
         return first_real != second_real and self.scan.root_of(first.path) == self.scan.root_of(second.path)

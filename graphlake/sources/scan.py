@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from graphlake.digest import digest_of
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.settings import Source
+from graphlake.naming import NNET3_COLLECTION
 from graphlake.sources.blob import Blob
 from graphlake.sources.catalog import Rejection, SourceFile
 from graphlake.sources.contents import Contents, Found, contents_of, is_archive, is_npz
+from graphlake.sources.nnet3_files import find_nnet3_files
 from graphlake.sources.places import is_junk, place_of
 from graphlake.storage import is_under, storage_for
 from graphlake.storage.base import FileInfo
@@ -68,11 +70,15 @@ class _SourceScanner:
         if not self._storage.exists(root):
             self._scan.errors.append(f"The source {root} does not exist.")
             return
-        self._add_npz_files(self._list(), settle_seconds)
+        files = self._list()
+        self._add_npz_files(files, settle_seconds)
+        self._add_nnet3_files(files, settle_seconds)
         if self._saw_anything:
             self._scan.roots.append(root)
         else:
-            self._scan.errors.append(f"The source {root} holds no .npz files, archives of them, or nnet3 models.")
+            self._scan.errors.append(
+                f"The source {root} holds no .npz files, archives of them, or nnet3 models with caches or requests."
+            )
 
     def _list(self) -> dict[str, FileInfo]:
         listing = self._storage.walk(self._source.path, skip=is_junk)
@@ -113,6 +119,17 @@ class _SourceScanner:
                 self._add(found)
             if contents.damage:
                 self._refuse(path, contents.damage)
+
+    def _add_nnet3_files(self, files: dict[str, FileInfo], settle_seconds: float) -> None:
+        others = {path: info for path, info in files.items() if not (is_npz(path) or is_archive(path))}
+        memos = self._lake.private(f"cache/sources/{digest_of(self._source.path)}")
+        found = find_nnet3_files(others, self._source.path, memos)
+        # A cache that has lost its model, or no longer looks like one, is not gone.
+        self._scan.unknown |= others.keys() - {file.path for file, _ in found}
+        for file, newest in found:
+            if self._settled({file.path: newest}, settle_seconds):
+                self._scan.files[NNET3_COLLECTION].append(file)
+                self._saw_anything = True
 
     def _add(self, found: Found) -> None:
         folder, name = posixpath.split(found.path)

@@ -13,6 +13,7 @@ from graphlake.naming import COLLECTIONS
 from graphlake.sources.catalog import Rejection
 from graphlake.stages.sourcing import notes_in
 from graphlake.tables.ingest import GRAPHS, REJECTED_FILES
+from graphlake.tables.nnet3 import NNET3_GRAPHS
 
 
 def _plan(planning: Planning) -> list[Shard]:
@@ -41,7 +42,7 @@ def _rejected(shard: ShardReader) -> Iterator[str]:
 REJECTIONS = Stage(
     name="rejections",
     version=1,
-    reads=(GRAPHS,),
+    reads=(GRAPHS, NNET3_GRAPHS),
     writes=(REJECTED_FILES,),
     plan=_plan,
     execute=_execute,

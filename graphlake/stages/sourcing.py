@@ -18,7 +18,7 @@ from graphlake.storage import storage_for
 
 class SourceNotes(msgspec.Struct):
     held: dict[str, str] = {}
-    """By graph id, the fingerprint of the content that its rows come from."""
+    """By a file's graph id, the version of the content that its rows come from."""
     carried: list[str] = []
     """The graphs whose rows were copied from the shard's previous files."""
     rejected: list[Rejection] = []
@@ -55,20 +55,28 @@ def plan_sources(planning: Planning, shard_name: Callable[[SourceFile], str]) ->
                 if stored := previous.files.get(table.name):
                     path = planning.lake.path_of(table, planning.collection, stored)
                     inputs[table.name], digests[path] = [path], stored.digest
-        identity = [(file.path, file.graph_id, file.fingerprint) for file in files]
+        identity = [(file.path, file.graph_id, file.version) for file in files]
         size = sum(file.blob.size for file in files)
         shards.append(Shard(split, name, identity, size, inputs, _Payload(files, tables, held, digests)))
     return shards
 
 
-def ingest_sources(job: Job, ingest: Callable[[SourceFile], list[str]], flush: Callable[[], None]) -> SourceNotes:
-    """`ingest` returns warnings, or raises BadFileError having written nothing. `flush` writes what it held back."""
+def ingest_sources(
+    job: Job,
+    ingest: Callable[[SourceFile], list[str]],
+    flush: Callable[[], None],
+    file_id_of: Callable[[str], str] = str,
+) -> SourceNotes:
+    """`ingest` returns warnings, or raises BadFileError having written nothing. `flush` writes what it held back.
+
+    Where a file holds several graphs, `file_id_of` leads from each one's id to the file's.
+    """
     payload: _Payload = job.payload
     notes, failures = SourceNotes(), {}
     for file in payload.files:
         try:
             notes.warnings += [f"{file.path}: {warning}" for warning in ingest(file)]
-            notes.held[file.graph_id] = file.fingerprint
+            notes.held[file.graph_id] = file.version
         except BadFileError as error:
             failures[file.graph_id] = file, error
     flush()
@@ -77,11 +85,11 @@ def ingest_sources(job: Job, ingest: Callable[[SourceFile], list[str]], flush: C
     if carried and _are_intact(payload.previous_digests):
         notes.carried = sorted(carried)
         notes.held |= carried
-        _carry(job, payload.tables, notes.carried)
+        _carry(job, payload.tables, lambda graph_id: file_id_of(graph_id) in carried)
     for file, failure in failures.values():
         is_unavailable = isinstance(failure, SourceUnavailableError)
         # A file from a source outside this run may have changed or gone. The lake has all that it should.
-        if not (is_unavailable and notes.held.get(file.graph_id) == file.fingerprint):
+        if not (is_unavailable and notes.held.get(file.graph_id) == file.version):
             notes.rejected.append(Rejection(file.path, file.split, str(failure)))
             job.provisional |= is_unavailable and bool(file.fingerprint)
     return notes
@@ -98,7 +106,8 @@ def _are_intact(digests: dict[str, str]) -> bool:
     return True
 
 
-def _carry(job: Job, tables: tuple[Table, ...], graph_ids: list[str]) -> None:
+def _carry(job: Job, tables: tuple[Table, ...], is_carried: Callable[[str], bool]) -> None:
     for table in tables:
         for batch in job.inputs.batches(table):
+            graph_ids = list(filter(is_carried, batch["graph_id"].unique().to_pylist()))
             job.output.write(table, batch.filter(label_positions(batch, "graph_id", graph_ids) >= 0))
