@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from graphlake.assets import ingest, nnet3, pruning, quality, statistics
+from graphlake.assets import ingest, nnet3, normalizers, pruning, quality, statistics
 
 SOURCE_ASSETS: list[dg.AssetSpec] = [
     ingest.tpugraphs_files,
@@ -17,6 +17,7 @@ TABLE_ASSETS: list[dg.AssetsDefinition] = [
     nnet3.pruned_cindex_graphs,
     statistics.statistics,
     statistics.runtimes,
+    normalizers.normalization,
     quality.quality,
     quality.cross_validation,
 ]

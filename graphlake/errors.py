@@ -1,6 +1,7 @@
 """Errors that a person can act on. The command line prints them without a traceback."""
 
 import importlib.util
+from collections.abc import Collection
 
 
 class GraphlakeError(Exception):
@@ -23,3 +24,8 @@ def require_extra(extra: str, *modules: str) -> None:
                 f"This needs the '{extra}' extra ({module} is not installed). "
                 f"In graphlake's checkout, run: pip install '.[{extra}]'"
             )
+
+
+def require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise GraphlakeError(f"{name} cannot be {value!r}. Choose from: {', '.join(map(repr, choices))}.")

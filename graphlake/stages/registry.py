@@ -5,6 +5,7 @@ from graphlake.stages.folds import FOLDING
 from graphlake.stages.ingest import INGEST
 from graphlake.stages.nnet3_ingest import NNET3_INGEST
 from graphlake.stages.nnet3_prune import NNET3_PRUNE
+from graphlake.stages.normalizers import NORMALIZATION, VIEW_COUNTING
 from graphlake.stages.profiles import PROFILES
 from graphlake.stages.prune import PRUNE
 from graphlake.stages.quality import QUALITY
@@ -21,6 +22,8 @@ STAGES = Stages(
     COUNTS,
     STATISTICS,
     RUNTIMES,
+    VIEW_COUNTING,
+    NORMALIZATION,
     PROFILES,
     QUALITY,
     FOLDING,

@@ -1,0 +1,47 @@
+"""The part of a graph within some hops of a set of seeds."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal, get_args
+
+import numpy as np
+
+from graphlake.arrays import Ints, Mask
+from graphlake.errors import GraphlakeError, require_choice
+from graphlake.graph.adjacency import Adjacency
+from graphlake.graph.reach import reach
+
+Direction = Literal["both", "producers", "consumers"]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    nodes: Mask
+    edges: Mask
+    """Both ends of each are among the nodes."""
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    hops: int
+    """How many edges to walk from a seed."""
+    direction: Direction = "both"
+    """Towards what the seeds need, towards what needs them, or either way at each hop."""
+    induced: bool = True
+    """Whether to keep all edges among the nodes reached, or only those that such a walk can take."""
+
+    def __post_init__(self) -> None:
+        require_choice("direction", self.direction, get_args(Direction))
+        if not isinstance(self.hops, Integral) or self.hops < 0:
+            raise GraphlakeError(f"hops must be a whole number from 0, not {self.hops!r}.")
+
+    def around(self, seeds: Mask, consumer: Ints, producer: Ints) -> Subgraph:
+        ways = {"producers": [(consumer, producer)], "consumers": [(producer, consumer)]}
+        steps = ways.get(self.direction) or ways["producers"] + ways["consumers"]
+        starts, ends = zip(*steps, strict=True)
+        found = reach(Adjacency.of(len(seeds), np.concatenate(starts), np.concatenate(ends)), seeds)
+        nodes = found.reached & (found.hops <= self.hops)
+        if self.induced:
+            return Subgraph(nodes, nodes[consumer] & nodes[producer])
+        walks_on = nodes & (found.hops < self.hops)
+        return Subgraph(nodes, np.logical_or.reduce([walks_on[start] for start in starts]))

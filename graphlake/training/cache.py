@@ -1,0 +1,87 @@
+"""Configs, decoded once into files that all processes map into memory.
+
+Parquet cannot give a few random rows quickly. An entry is named after the digest of the file that it was decoded from,
+so it is never stale, only unused.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import platformdirs
+import pyarrow as pa
+
+from graphlake.arrays import Array
+from graphlake.digest import digest_of
+from graphlake.lake.folder import LakeFolder
+from graphlake.naming import TPU_COLLECTIONS
+from graphlake.stages.ingest import INGEST
+from graphlake.stages.shard_graphs import configs_table
+from graphlake.storage import storage_for
+
+Arrays = Mapping[str, Array]
+"""Each of one dimension."""
+
+_SUFFIX = ".v1.arrow"
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Cache:
+    folders: tuple[str, ...]
+    """An entry goes to the first that can be written."""
+
+    @classmethod
+    def of(cls, lake: LakeFolder) -> Self:
+        return cls((lake.local("reader"), f"{platformdirs.user_cache_dir('graphlake')}/reader/{digest_of(lake.root)}"))
+
+    def arrays(self, digest: str, decode: Callable[[], Arrays]) -> Arrays:
+        """Mapped from an entry; straight from `decode` where none can be written."""
+        paths = [f"{folder}/{digest}{_SUFFIX}" for folder in self.folders]
+        for path in paths:
+            with suppress(OSError, pa.ArrowInvalid):
+                return _mapped(path)
+        arrays = decode()
+        for path in paths:
+            with suppress(OSError):
+                _write(path, arrays)
+                return _mapped(path)
+        return arrays
+
+    def drop_outdated(self, lake: LakeFolder) -> None:
+        """A process that has an entry mapped keeps it until it lets go."""
+        entries = {
+            path: info for folder in self.folders for path, info in storage_for(folder).walk(folder).files.items()
+        }
+        if not entries:
+            return
+        manifests = {collection: lake.manifest(INGEST.name, collection) for collection in TPU_COLLECTIONS}
+        current = {
+            file.digest + _SUFFIX
+            for collection, manifest in manifests.items()
+            if manifest
+            for file in manifest.files(configs_table(collection))
+        }
+        for path, info in entries.items():
+            name = path.rpartition("/")[2]
+            is_being_written = name.startswith(".") and time.time() - info.modified < _ABANDONED_AFTER_SECONDS
+            if name not in current and not is_being_written:
+                with suppress(OSError):
+                    storage_for(path).remove(path)
+
+
+def _write(path: str, arrays: Arrays) -> None:
+    """As one row of lists, since the arrays differ in length."""
+    row = pa.record_batch({name: pa.LargeListArray.from_arrays([0, len(v)], v) for name, v in arrays.items()})
+    with storage_for(path).create(path) as file, pa.ipc.new_file(file, row.schema) as writer:
+        writer.write_batch(row)
+
+
+def _mapped(path: str) -> Arrays:
+    # Unlike NumPy's, Arrow's maps outlive their file descriptor, of which a process has few.
+    with pa.memory_map(path) as file:
+        row = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(0)
+    return {name: np.asarray(row[name].values) for name in row.schema.names}

@@ -1,0 +1,116 @@
+"""A shard's configs, in a form from which any of them can be had quickly."""
+
+import tempfile
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from graphlake.arrays import Array, Floats, Ints
+from graphlake.lake.columns import matrix, numbers
+from graphlake.tables.ingest import LAYOUT_CHOICES, LAYOUT_CONFIGS, TILE_CONFIGS
+from graphlake.tpugraphs.names import LAYOUT_FEATURES, TILE_FEATURES
+from graphlake.training.cache import Arrays, Cache
+from graphlake.training.dedup import Measurements
+from graphlake.training.normalization import Normalizer
+from graphlake.training.snapshot import PinnedShard
+
+
+@dataclass(frozen=True)
+class LayoutConfigs:
+    """Of a shard's one graph."""
+
+    shard: PinnedShard
+    choices: Ints
+    """(configs, slots), mapped."""
+    first_layout: Ints
+    """The row of `layouts` that holds each slot's choice 0."""
+    layouts: Floats
+    """Normalized already, so a batch costs the same with and without."""
+
+    @classmethod
+    def load(cls, shard: PinnedShard, cache: Cache, normalizer: Normalizer) -> Self:
+        with shard.open(LAYOUT_CHOICES) as reader:
+            layouts = reader.read(LAYOUT_CHOICES, ["choice", *LAYOUT_FEATURES])
+        choice = numbers(layouts, "choice")
+        first_layout = np.flatnonzero(choice == 0)
+        shape = (shard.rows(LAYOUT_CONFIGS), len(first_layout))
+        dtype = np.min_scalar_type(choice.max(initial=0))
+        cached = cache.arrays(shard.digest(LAYOUT_CONFIGS), lambda: _decode_choices(shard, shape[0] * shape[1], dtype))
+        features = normalizer.apply(matrix(layouts, LAYOUT_FEATURES).astype(np.float32))
+        return cls(shard, cached["choices"].reshape(shape), first_layout, features)
+
+    @property
+    def nbytes(self) -> int:
+        return self.first_layout.nbytes + self.layouts.nbytes
+
+    def features(self, rows: slice, ids: Ints) -> Floats:
+        return self.layouts.take(self.choices[rows].take(ids, axis=0) + self.first_layout, axis=0)
+
+    def measurements(self, rows: slice) -> Measurements:
+        with self.shard.open(LAYOUT_CONFIGS) as reader:
+            configs = reader.read(LAYOUT_CONFIGS, ["config_group", "runtime_ns"])
+        return Measurements(numbers(configs, "config_group")[rows], _filled(configs["runtime_ns"])[rows], None)
+
+
+def _decode_choices(shard: PinnedShard, size: int, dtype: np.dtype[np.generic]) -> Arrays:
+    choices, start = _scratch(size, dtype), 0
+    with shard.open(LAYOUT_CONFIGS) as reader:
+        for batch in reader.batches(LAYOUT_CONFIGS, ["choices"]):
+            for chunk in batch["choices"].chunks:
+                values = chunk.flatten().to_numpy()
+                choices[start : (start := start + len(values))] = values
+        shard.verify(LAYOUT_CONFIGS)
+    return {"choices": choices}
+
+
+def _scratch(size: int, dtype: np.dtype[np.generic]) -> Array:
+    """Backed by a file, since a graph's choices can take hundreds of MB."""
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=max(size, 1)))[:size]
+
+
+@dataclass(frozen=True)
+class TileConfigs:
+    """Of a shard's graphs, one after the other."""
+
+    columns: Arrays
+    """Mapped."""
+    normalizer: Normalizer
+    nbytes: int = 0
+
+    @classmethod
+    def load(cls, shard: PinnedShard, cache: Cache, normalizer: Normalizer) -> Self:
+        return cls(cache.arrays(shard.digest(TILE_CONFIGS), lambda: _decode_tiles(shard)), normalizer)
+
+    def features(self, rows: slice, ids: Ints) -> Floats:
+        features = np.empty((len(ids), len(TILE_FEATURES)), np.float32)
+        for position, name in enumerate(TILE_FEATURES):
+            features[:, position] = self.columns[name][rows].take(ids)
+        return self.normalizer.apply(features)
+
+    def measurements(self, rows: slice) -> Measurements:
+        return Measurements(*(self.columns[name][rows] for name in ("config_group", "runtime_ns", "normalizer_ns")))
+
+
+def _decode_tiles(shard: PinnedShard) -> Arrays:
+    with shard.open(TILE_CONFIGS) as reader:
+        names = ("config_group", "runtime_ns", "normalizer_ns", *TILE_FEATURES)
+        columns = {name: _narrowed(_filled(reader.read(TILE_CONFIGS, [name])[name])) for name in names}
+        shard.verify(TILE_CONFIGS)
+    return columns
+
+
+def _filled(column: pa.ChunkedArray) -> Array:
+    values: Array = (column.fill_null(0) if column.null_count else column).to_numpy()
+    return values
+
+
+def _narrowed(values: Array) -> Array:
+    """In the smallest type that holds them exactly. Most tile features fit a byte."""
+    highest = values.max()
+    if values.min() < 0 or highest >= 1 << 32:
+        return values
+    narrow = values.astype(np.min_scalar_type(int(highest)))
+    return narrow if narrow.itemsize < values.itemsize and np.array_equal(narrow, values) else values

@@ -1,0 +1,142 @@
+"""Where reading a lake begins."""
+
+import os
+from collections import defaultdict
+from typing import TYPE_CHECKING, get_args
+
+import pyarrow as pa
+
+from graphlake.errors import GraphlakeError, require_choice
+from graphlake.graph.neighbourhood import Neighbourhood
+from graphlake.lake.columns import label_positions, numbers
+from graphlake.lake.folder import LakeFolder
+from graphlake.naming import SPLITS, TPU_COLLECTIONS, kind_of
+from graphlake.stages.registry import STAGES
+from graphlake.stages.shard_graphs import config_features, configs_table
+from graphlake.tables.ingest import GRAPHS
+from graphlake.tables.normalizers import NORMALIZERS
+from graphlake.tpugraphs.names import NODE_FEATURES
+from graphlake.training.cache import Cache
+from graphlake.training.dataset import Dataset
+from graphlake.training.dedup import Dedup
+from graphlake.training.normalization import Method, Normalizer
+from graphlake.training.shards import Recipe, Shard
+from graphlake.training.snapshot import Snapshot
+from graphlake.training.views import FEATURE_SETS, View, feature_set_of
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Lake:
+    """A lake to read. It takes no lock, and needs no permission to write."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._folder = LakeFolder.existing(path)
+
+    def __repr__(self) -> str:
+        return f"Lake({self._folder.root!r})"
+
+    def splits(self) -> dict[str, list[str]]:
+        """The splits that hold graphs, for each collection that `dataset` can read."""
+        found = {collection: self._splits_of(collection) for collection in TPU_COLLECTIONS}
+        return {collection: splits for collection, splits in found.items() if splits}
+
+    def table(self, name: str) -> "pl.LazyFrame":
+        """A table as it is now, with the columns `collection` and `split` at its end."""
+        import polars as pl  # Only here: a process that has used Polars can deadlock in a child that it forks.
+
+        tables = {table.name: table for table in STAGES.tables if not table.internal}
+        require_choice("The table", name, sorted(tables))
+        table, paths = tables[name], defaultdict(list)
+        for collection in self._folder.collections():
+            manifest = self._folder.manifest(STAGES.writer_of(table).name, collection)
+            for shard in manifest.shards if manifest else []:
+                if file := shard.files.get(name):
+                    paths[collection, shard.split].append(self._folder.path_of(table, collection, file))
+        # Left to itself, Polars would also take for partitions any folders above the lake that have "=" in their name.
+        parts = [
+            pl.scan_parquet(files, glob=False, hive_partitioning=False).with_columns(
+                collection=pl.lit(collection), split=pl.lit(split)
+            )
+            for (collection, split), files in paths.items()
+        ]
+        empty = pl.DataFrame(table.schema.empty_table()).with_columns(collection=pl.lit(""), split=pl.lit(""))
+        return pl.concat(parts) if parts else empty.lazy()
+
+    def dataset(
+        self,
+        collection: str,
+        split: str,
+        *,
+        view: View = "pruned",
+        dedup: Dedup | None = None,
+        normalize: Method | None = None,
+        drop_constant: bool = False,
+        repair_padding: bool = False,
+    ) -> Dataset:
+        """The graphs of a split as they are now. After a run has replaced one, reading it may raise LakeChangedError.
+
+        view: "full", "pruned", "focus" (the edges that touch a configurable node), or a `Neighbourhood` of the
+            configurable nodes.
+        dedup: which runtime stands for configs with the same features: the "first", the "min" or the "mean".
+        normalize: "standard", "minmax" or "log", with the parameters that `normalizers` holds for the train split.
+        drop_constant: leave out the features that are constant in the train split.
+        repair_padding: pad node features 134–139 with −1, as configs are, instead of 0.
+        """
+        _check_options(collection, split, view, dedup, normalize)
+        if split not in self._splits_of(collection):
+            held = "; ".join(f"{name} ({', '.join(splits)})" for name, splits in self.splits().items())
+            raise GraphlakeError(
+                f"{self._folder.root} has no graphs in {collection}/{split}. It has: {held or 'none'}."
+            )
+        snapshot = Snapshot(self._folder, collection)
+        names = {feature_set_of(view): NODE_FEATURES, "configs": config_features(collection)}
+        normalizers = [Normalizer(features) for features in names.values()]
+        if normalize or drop_constant:
+            rows = self._fitted(snapshot, collection)
+            rows = _where(
+                rows.filter(numbers(rows, "repair_padding") == repair_padding), "method", normalize or "minmax"
+            )
+            normalizers = [
+                Normalizer.from_rows(
+                    _where(rows, "feature_set", name), features, normalize, drop_constant=drop_constant
+                )
+                for name, features in names.items()
+            ]
+        recipe = Recipe(view, dedup, repair_padding, *normalizers)
+        pinned = snapshot.shards(split, [*recipe.tables, configs_table(collection)])
+        cache = Cache.of(self._folder)
+        cache.drop_outdated(self._folder)
+        return Dataset(collection, split, recipe, [Shard(files, recipe, cache) for files in pinned])
+
+    def _splits_of(self, collection: str) -> list[str]:
+        manifest = self._folder.manifest(STAGES.writer_of(GRAPHS).name, collection)
+        held = {shard.split for shard in manifest.shards if GRAPHS.name in shard.files} if manifest else set()
+        return [split for split in SPLITS if split in held]
+
+    def _fitted(self, snapshot: Snapshot, collection: str) -> pa.Table:
+        for shard in snapshot.shards("train", [NORMALIZERS]):
+            with shard.open(NORMALIZERS) as reader:
+                return reader.read(NORMALIZERS)
+        raise GraphlakeError(
+            f"{self._folder.root} has no train split of {collection}, on which normalize and drop_constant are fitted. "
+            "Run its train files into the lake, or leave these options out."
+        )
+
+
+def _where(rows: pa.Table, column: str, value: str) -> pa.Table:
+    return rows.filter(label_positions(rows, column, [value]) == 0)
+
+
+def _check_options(collection: str, split: str, view: View, dedup: Dedup | None, normalize: Method | None) -> None:
+    require_choice("collection", collection, TPU_COLLECTIONS)
+    require_choice("split", split, SPLITS)
+    require_choice("dedup", dedup, (None, *get_args(Dedup)))
+    require_choice("normalize", normalize, (None, *get_args(Method)))
+    if not isinstance(view, Neighbourhood):
+        require_choice("view, unless it is a Neighbourhood,", view, tuple(FEATURE_SETS))
+    if kind_of(collection) == "tile" and view not in ("full", "pruned"):
+        raise GraphlakeError(
+            f"{collection} has no configurable nodes, so it has no view {view!r} around them. Use 'pruned' or 'full'."
+        )
