@@ -4,10 +4,11 @@ import os
 
 import dagster as dg
 
+from graphlake.assets.model import ranker
 from graphlake.assets.registry import SOURCE_ASSETS, TABLE_ASSETS
 from graphlake.assets.resource import LakeResource
 from graphlake.pipelines.automation import daily_schedule, source_sensor
-from graphlake.pipelines.jobs import build_lake
+from graphlake.pipelines.jobs import build_lake, train_ranker
 from graphlake.storage import absolute
 
 __all__ = ["LakeResource", "definitions_for", "defs"]
@@ -16,8 +17,8 @@ __all__ = ["LakeResource", "definitions_for", "defs"]
 def definitions_for(lake: LakeResource, *, cron: str = "0 3 * * *", sensor_seconds: int = 30) -> dg.Definitions:
     """All assets, jobs, the schedule and the sensor, for one lake."""
     return dg.Definitions(
-        assets=[*SOURCE_ASSETS, *TABLE_ASSETS],
-        jobs=[build_lake],
+        assets=[*SOURCE_ASSETS, *TABLE_ASSETS, ranker],
+        jobs=[build_lake, train_ranker],
         schedules=[daily_schedule(lake, cron)],
         sensors=[source_sensor(lake, sensor_seconds)],
         resources={"lake": lake},

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import dagster as dg
 
+from graphlake.assets.model import ranker
 from graphlake.assets.registry import TABLE_ASSETS
 from graphlake.lake.stage import Stage
 
@@ -11,6 +12,12 @@ build_lake = dg.define_asset_job(
     "build_lake",
     dg.AssetSelection.assets(*TABLE_ASSETS),
     description="Brings every table of a collection up to date with the sources.",
+)
+
+train_ranker = dg.define_asset_job(
+    "train_ranker",
+    dg.AssetSelection.assets(ranker),
+    description="Trains the reference model on a collection as it is in the lake. Needs the torch extra.",
 )
 
 

@@ -1,13 +1,14 @@
 """Materializing assets in this process, with no server, into the lake's own run history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import dagster as dg
 
+from graphlake.assets.model import ranker
 from graphlake.assets.registry import SOURCE_ASSETS, TABLE_ASSETS
 from graphlake.lake.stage import Stage
 from graphlake.pipelines.home import dagster_home
-from graphlake.pipelines.jobs import asset_keys, build_lake
+from graphlake.pipelines.jobs import asset_keys, build_lake, train_ranker
 from graphlake.runs.session import Session
 
 # The log is still recorded for the UI.
@@ -20,8 +21,8 @@ class LocalRuns:
     def __init__(self, session: Session) -> None:
         self._instance = dg.DagsterInstance.from_config(str(dagster_home(session.lake)))
         self._definitions = dg.Definitions(
-            assets=[*SOURCE_ASSETS, *TABLE_ASSETS],
-            jobs=[build_lake],
+            assets=[*SOURCE_ASSETS, *TABLE_ASSETS, ranker],
+            jobs=[build_lake, train_ranker],
             resources={"lake": dg.ResourceDefinition.hardcoded_resource(session)},
         )
 
@@ -29,3 +30,8 @@ class LocalRuns:
         """Raises what the failing asset raised."""
         job = self._definitions.resolve_job_def(build_lake.name)
         job.execute_in_process(_QUIET, self._instance, collection, asset_selection=asset_keys(stages))
+
+    def train(self, collection: str, config: Mapping[str, object]) -> None:
+        """`config` holds fields of RankerConfig."""
+        job = self._definitions.resolve_job_def(train_ranker.name)
+        job.execute_in_process({**_QUIET, "ops": {ranker.op.name: {"config": config}}}, self._instance, collection)

@@ -9,7 +9,7 @@ from graphlake.errors import GraphlakeError
 from graphlake.text import printable
 
 # Each is defined in the module of its name.
-COMMANDS = ("run", "demo", "status", "forget", "download", "score", "nnet3")
+COMMANDS = ("run", "demo", "status", "forget", "download", "score", "train", "nnet3")
 
 
 class Commands(click.Group):

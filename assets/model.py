@@ -1,0 +1,43 @@
+"""The reference model, at the end of the lineage."""
+
+import sys
+from pathlib import Path
+
+import dagster as dg
+from pydantic import Field
+
+from graphlake.assets.partitions import collections
+from graphlake.assets.resource import LakeSession
+from graphlake.errors import require_extra
+from graphlake.tables.ingest import LAYOUT_CHOICES, LAYOUT_CONFIGS, TILE_CONFIGS
+from graphlake.tables.normalizers import NORMALIZERS
+from graphlake.tables.pruning import PRUNED_EDGES, PRUNED_NODES
+from graphlake.training.defaults import DEFAULT_STEPS, TORCH_MODULES, models_folder
+
+
+class RankerConfig(dg.Config):
+    steps: int = Field(DEFAULT_STEPS, ge=1, description="Training steps, each on some configs of one graph.")
+    seed: int = Field(0, ge=0, description="For the first weights and for sampling.")
+    out: str | None = Field(None, description="Where to write. By default, _graphlake/models in the lake.")
+
+
+@dg.asset(
+    deps=[t.name for t in (PRUNED_NODES, PRUNED_EDGES, TILE_CONFIGS, LAYOUT_CONFIGS, LAYOUT_CHOICES, NORMALIZERS)],
+    partitions_def=collections,
+    group_name="training",
+    kinds={"pytorch"},
+)
+def ranker(context: dg.AssetExecutionContext, config: RankerConfig, lake: LakeSession) -> dg.MaterializeResult[None]:
+    """A small GraphSAGE ranker: its weights, its validation scores and a submission. Needs the `torch` extra."""
+    require_extra("torch", *TORCH_MODULES)
+    from graphlake.training.lake import Lake
+    from graphlake.training.reference import train_reference
+
+    def report(progress: str) -> None:
+        print(f"{context.partition_key}: {progress}", file=sys.stderr)
+
+    out = Path(config.out or models_folder(lake.lake))
+    trained = train_reference(Lake(lake.lake.root), context.partition_key, out, config.steps, config.seed, report)
+    return dg.MaterializeResult(
+        metadata={"path": dg.MetadataValue.path(trained.folder), "test_graphs": trained.test_graphs, **trained.scores}
+    )

@@ -1,0 +1,77 @@
+"""`graphlake train`."""
+
+import json
+import shlex
+from pathlib import Path
+
+import click
+
+from graphlake.cli.options import lake_option
+from graphlake.errors import GraphlakeError, require_extra
+from graphlake.naming import TPU_COLLECTIONS
+from graphlake.text import printable
+from graphlake.training.defaults import DEFAULT_STEPS, TORCH_MODULES, models_folder
+
+
+@click.command()
+@lake_option
+@click.option(
+    "--collection",
+    "collections",
+    type=click.Choice(TPU_COLLECTIONS),
+    multiple=True,
+    help="Only this collection. May be repeated.  [default: all that have a train split]",
+)
+@click.option("--steps", type=click.IntRange(1), default=DEFAULT_STEPS, show_default=True, help="Each takes one graph.")
+@click.option(
+    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True, help="For weights and sampling."
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, resolve_path=True),
+    metavar="DIR",
+    help="Where to write.  [default: _graphlake/models in the lake]",
+)
+def train(lake: str, collections: tuple[str, ...], steps: int, seed: int, out: str | None) -> None:
+    """Train the reference model, one for each collection.
+
+    Saves the weights, prints the scores on the valid split, and writes a submission for the test split.
+    Needs the torch extra.
+    """
+    require_extra("torch", *TORCH_MODULES)
+    from graphlake.cli.terminal import Terminal, print_scores
+    from graphlake.lake.folder import BOOKKEEPING, LakeFolder
+    from graphlake.lake.workers import Workers
+    from graphlake.pipelines.local import LocalRuns
+    from graphlake.runs.session import open_session
+    from graphlake.runs.survey import Request
+    from graphlake.storage import is_under
+    from graphlake.training.lake import Lake
+
+    folder = LakeFolder.existing(lake)
+    if (
+        out
+        and is_under(out, root := folder.storage.resolve(folder.root))
+        and not is_under(out, f"{root}/{BOOKKEEPING}")
+    ):
+        raise click.BadParameter("a lake holds only its tables; choose a folder outside it", param_hint="--out")
+    chosen, out = _trainable(Lake(lake).splits(), collections, folder.root), out or models_folder(folder)
+    with open_session(folder, Request(), Workers(1), Terminal()) as session:
+        runs = LocalRuns(session)
+        for collection in chosen:
+            runs.train(collection, {"steps": steps, "seed": seed, "out": out})
+            scores = json.loads(Path(out, collection, "scores.json").read_text())
+            click.secho(f"{collection}: {'validation scores' if scores else 'no runtimes to validate on'}", bold=True)
+            print_scores(scores)
+    click.echo(f"Weights, scores and submissions are in {printable(out)}")
+    if any("test" in splits for splits in chosen.values()):
+        command = shlex.join(["graphlake", "score", f"{out}/submission.csv", "--lake", folder.root])
+        click.echo(f"To check the submission:\n  {printable(command)}")
+
+
+def _trainable(splits: dict[str, list[str]], wanted: tuple[str, ...], root: str) -> dict[str, list[str]]:
+    """The splits of the collections to train on."""
+    trainable = {collection: held for collection, held in splits.items() if "train" in held}
+    if (lacking := [collection for collection in wanted if collection not in trainable]) or not trainable:
+        raise GraphlakeError(f"{root} has no train split of {', '.join(lacking) or 'any collection'}.")
+    return {collection: trainable[collection] for collection in wanted or trainable}

@@ -1,0 +1,13 @@
+"""What the command line and Dagster need to know of the reference model before they import torch."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graphlake.lake.folder import LakeFolder
+
+DEFAULT_STEPS = 1000
+TORCH_MODULES = ("torch", "torch_geometric")
+
+
+def models_folder(lake: "LakeFolder") -> str:
+    return lake.local("models")

@@ -1,0 +1,36 @@
+"""The reader's graphs for PyTorch Geometric. Needs the `torch` extra."""
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+
+from graphlake.training.graph import Batch, Graph
+
+__all__ = ["to_pyg"]
+
+
+def to_pyg(graph: Graph, batch: Batch) -> Data:
+    """One graph with c of its configs. Graphs with the same c can be joined by PyTorch Geometric's `DataLoader`.
+
+    x: (nodes, features). opcode: (nodes,).
+    edge_index: (2, edges), from consumer to producer as in the source.
+    config_x: (configurable nodes, c, features) for layout, and (1, c, features) for tile.
+    config_node_index: (configurable nodes,), their rows in x. Layout only.
+    config_ids: (1, c).
+    y: (1, c), float64: the runtime, for tile ÷ the normalizer. 0 where it was not measured.
+    """
+    data = Data(
+        x=torch.from_numpy(graph.node_feat),
+        opcode=torch.from_numpy(graph.node_opcode),
+        edge_index=torch.from_numpy(np.ascontiguousarray(graph.edge_index.T)),
+        config_ids=torch.from_numpy(batch.config_ids)[None],
+        y=torch.from_numpy(batch.runtime_ns).double()[None],
+    )
+    if batch.normalizer_ns is None:
+        data.config_x = torch.from_numpy(batch.features).transpose(0, 1)
+        data.config_node_index = torch.from_numpy(graph.node_config_ids)
+    else:
+        normalizers = torch.from_numpy(batch.normalizer_ns)
+        data.config_x = torch.from_numpy(batch.features)[None]
+        data.y = torch.where(normalizers > 0, data.y / normalizers, 0)
+    return data

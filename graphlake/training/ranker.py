@@ -1,0 +1,62 @@
+"""A small GraphSAGE network that ranks a graph's configs. Needs the `torch` extra."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.data import Data
+from torch_geometric.nn import SAGEConv
+
+_OPCODE_VALUES = 256
+# In standard deviations. A feature that is rare in training would otherwise drown a node's others.
+_FEATURE_LIMIT = 5
+
+
+class Ranker(nn.Module):
+    """Gives each node a cost under each config, and adds the costs up: runtimes mostly do the same."""
+
+    def __init__(self, node_features: int, config_features: int, width: int = 48, depth: int = 2) -> None:
+        super().__init__()
+        self.opcode = nn.Embedding(_OPCODE_VALUES, width)
+        # An opcode that training never meets then adds nothing, instead of noise.
+        nn.init.zeros_(self.opcode.weight)
+        self.node = nn.Linear(node_features, width)
+        self.config = nn.Sequential(nn.Linear(config_features, width), nn.GELU(), nn.Linear(width, width))
+        self.layers = nn.ModuleList(_TwoWayLayer(width) for _ in range(depth))
+        self.cost = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, 1))
+
+    def forward(self, data: Data) -> Tensor:
+        """One score per config of one graph from `to_pyg`, lower for faster."""
+        nodes = self.node(data.x.clamp(-_FEATURE_LIMIT, _FEATURE_LIMIT)) + self.opcode(data.opcode)
+        configs = self.config(data.config_x).transpose(0, 1)
+        if "config_node_index" in data:
+            states = nodes.expand(len(configs), -1, -1).index_add(1, data.config_node_index, configs)
+        else:
+            states = nodes + configs
+        for layer in self.layers:
+            states = layer(states, data.edge_index)
+        costs: Tensor = self.cost(states).squeeze(2)
+        return costs.sum(1) / math.sqrt(max(len(nodes), 1))
+
+
+class _TwoWayLayer(nn.Module):
+    """A node hears from its consumers and from its producers, and can tell which is which."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.from_consumers = SAGEConv(width, width)
+        self.from_producers = SAGEConv(width, width, root_weight=False, flow="target_to_source")
+
+    def forward(self, states: Tensor, edge_index: Tensor) -> Tensor:
+        normal = self.norm(states)
+        heard = self.from_consumers(normal, edge_index) + self.from_producers(normal, edge_index)
+        return states + functional.gelu(heard)
+
+
+def pairwise_loss(scores: Tensor, runtime: Tensor) -> Tensor:
+    """The mean logistic loss over all pairs of configs in which one is faster; 0 if there is no such pair."""
+    faster = runtime[:, None] < runtime[None, :]
+    losses = functional.softplus(scores[:, None] - scores[None, :])[faster]
+    return torch.sum(losses) / max(len(losses), 1)
