@@ -72,7 +72,7 @@ def outputs_of(graphs: HloGraphs) -> Mask:
 def _calls_any(graphs: HloGraphs, targets: Mask) -> Mask:
     """The callers of a computation that holds a target, at any depth."""
     size = graphs.num_nodes
-    members, roots = _memberships(graphs)
+    members, roots = memberships(graphs)
     callers, called = graphs.consumer[graphs.is_call], graphs.producer[graphs.is_call]
     # Vertex `size + root` stands for that root's computation. Edges lead outwards: member, computation, caller.
     outwards = Adjacency.of(2 * size, np.concatenate([members, size + called]), np.concatenate([size + roots, callers]))
@@ -80,7 +80,7 @@ def _calls_any(graphs: HloGraphs, targets: Mask) -> Mask:
     return mask_of(callers[holds_target[called]], size)
 
 
-def _memberships(graphs: HloGraphs) -> tuple[Ints, Ints]:
+def memberships(graphs: HloGraphs) -> tuple[Ints, Ints]:
     """Pairs of a node and the root of a computation that it may belong to.
 
     A computation is a run of nodes with one root, which need not come last. So a node belongs with the root before it
