@@ -63,11 +63,13 @@ def _merge(job: Job) -> None:
 
 
 def _normalizers(collection: str, stats: dict[str, Statistics]) -> Iterator[dict[str, object]]:
-    features = dict.fromkeys(FEATURE_SETS.values(), NODE_FEATURES) | {"configs": config_features(collection)}
+    features = {feature_set_of(view): NODE_FEATURES for view in _views_of(collection)}
+    features["configs"] = config_features(collection)
     for feature_set, repair, method in product(features, (False, True), get_args(Method)):
-        for position, name in enumerate(features[feature_set] if stats[feature_set] else ()):
-            key = {"feature_set": feature_set, "repair_padding": repair, "feature": name, "position": position}
-            yield key | fitted(method, stats[feature_set][_REPAIRED.get(name, name) if repair else name])
+        key = {"feature_set": feature_set, "repair_padding": repair, "method": method}
+        for position, name in enumerate(features[feature_set]):
+            summary = stats[feature_set].get(_REPAIRED.get(name, name) if repair else name)
+            yield key | {"feature": name, "position": position} | fitted(method, summary)
 
 
 VIEW_COUNTING = Stage(

@@ -4,6 +4,7 @@ Parquet cannot give a few random rows quickly. An entry is named after the diges
 so it is never stale, only unused.
 """
 
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ import pyarrow as pa
 
 from graphlake.arrays import Array
 from graphlake.digest import digest_of
+from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
 from graphlake.naming import TPU_COLLECTIONS
 from graphlake.stages.ingest import INGEST
@@ -39,17 +41,20 @@ class Cache:
         return cls((lake.local("reader"), f"{platformdirs.user_cache_dir('graphlake')}/reader/{digest_of(lake.root)}"))
 
     def arrays(self, digest: str, decode: Callable[[], Arrays]) -> Arrays:
-        """Mapped from an entry; straight from `decode` where none can be written."""
+        """Mapped from an entry, which is written first if it is missing or cut short."""
         paths = [f"{folder}/{digest}{_SUFFIX}" for folder in self.folders]
         for path in paths:
             with suppress(OSError, pa.ArrowInvalid):
                 return _mapped(path)
-        arrays = decode()
-        for path in paths:
-            with suppress(OSError):
-                _write(path, arrays)
-                return _mapped(path)
-        return arrays
+        try:
+            arrays = decode()
+            for path in paths:
+                with suppress(OSError):
+                    return _stored(path, arrays)
+            with tempfile.TemporaryDirectory() as for_this_process:
+                return _stored(f"{for_this_process}/{digest}", arrays)
+        except OSError as error:
+            raise GraphlakeError(f"The reader needs room in the folder for temporary files: {error}") from error
 
     def drop_outdated(self, lake: LakeFolder) -> None:
         """A process that has an entry mapped keeps it until it lets go."""
@@ -73,11 +78,12 @@ class Cache:
                     storage_for(path).remove(path)
 
 
-def _write(path: str, arrays: Arrays) -> None:
+def _stored(path: str, arrays: Arrays) -> Arrays:
     """As one row of lists, since the arrays differ in length."""
     row = pa.record_batch({name: pa.LargeListArray.from_arrays([0, len(v)], v) for name, v in arrays.items()})
     with storage_for(path).create(path) as file, pa.ipc.new_file(file, row.schema) as writer:
         writer.write_batch(row)
+    return _mapped(path)
 
 
 def _mapped(path: str) -> Arrays:

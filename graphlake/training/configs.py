@@ -1,6 +1,7 @@
 """A shard's configs, in a form from which any of them can be had quickly."""
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +16,10 @@ from graphlake.training.cache import Arrays, Cache
 from graphlake.training.dedup import Measurements
 from graphlake.training.normalization import Normalizer
 from graphlake.training.snapshot import PinnedShard
+
+# Unless under one config in so many is wanted, converting all of a tile graph's beats picking from each column.
+_FEW = 16
+_TILE_MEASUREMENTS = ("config_group", "runtime_ns", "normalizer_ns")
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class LayoutConfigs:
         first_layout = np.flatnonzero(choice == 0)
         shape = (shard.rows(LAYOUT_CONFIGS), len(first_layout))
         dtype = np.min_scalar_type(choice.max(initial=0))
-        cached = cache.arrays(shard.digest(LAYOUT_CONFIGS), lambda: _decode_choices(shard, shape[0] * shape[1], dtype))
+        cached = cache.arrays(shard.digest(LAYOUT_CONFIGS), lambda: _decode_choices(shard, dtype))
         features = normalizer.apply(matrix(layouts, LAYOUT_FEATURES).astype(np.float32))
         return cls(shard, cached["choices"].reshape(shape), first_layout, features)
 
@@ -49,26 +54,24 @@ class LayoutConfigs:
         return self.layouts.take(self.choices[rows].take(ids, axis=0) + self.first_layout, axis=0)
 
     def measurements(self, rows: slice) -> Measurements:
-        with self.shard.open(LAYOUT_CONFIGS) as reader:
+        with self.shard.open(LAYOUT_CONFIGS, by_size=True) as reader:
             configs = reader.read(LAYOUT_CONFIGS, ["config_group", "runtime_ns"])
         return Measurements(numbers(configs, "config_group")[rows], _filled(configs["runtime_ns"])[rows], None)
 
 
-def _decode_choices(shard: PinnedShard, size: int, dtype: np.dtype[np.generic]) -> Arrays:
-    choices, start = _scratch(size, dtype), 0
+def _decode_choices(shard: PinnedShard, dtype: np.dtype[np.generic]) -> Arrays:
+    """Through a scratch file, since a graph's choices can take hundreds of MB."""
+    with tempfile.TemporaryFile() as scratch:
+        for choices in _batches_of_choices(shard):
+            scratch.write(choices.astype(dtype).data)
+        scratch.flush()
+        return {"choices": np.memmap(scratch, dtype, "r") if scratch.tell() else np.empty(0, dtype)}
+
+
+def _batches_of_choices(shard: PinnedShard) -> Iterator[Ints]:
     with shard.open(LAYOUT_CONFIGS) as reader:
         for batch in reader.batches(LAYOUT_CONFIGS, ["choices"]):
-            for chunk in batch["choices"].chunks:
-                values = chunk.flatten().to_numpy()
-                choices[start : (start := start + len(values))] = values
-        shard.verify(LAYOUT_CONFIGS)
-    return {"choices": choices}
-
-
-def _scratch(size: int, dtype: np.dtype[np.generic]) -> Array:
-    """Backed by a file, since a graph's choices can take hundreds of MB."""
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=max(size, 1)))[:size]
+            yield from (chunk.flatten().to_numpy() for chunk in batch["choices"].chunks)
 
 
 @dataclass(frozen=True)
@@ -78,28 +81,31 @@ class TileConfigs:
     columns: Arrays
     """Mapped."""
     normalizer: Normalizer
-    nbytes: int = 0
 
     @classmethod
     def load(cls, shard: PinnedShard, cache: Cache, normalizer: Normalizer) -> Self:
         return cls(cache.arrays(shard.digest(TILE_CONFIGS), lambda: _decode_tiles(shard)), normalizer)
 
+    @property
+    def nbytes(self) -> int:
+        return 0
+
     def features(self, rows: slice, ids: Ints) -> Floats:
-        features = np.empty((len(ids), len(TILE_FEATURES)), np.float32)
-        for position, name in enumerate(TILE_FEATURES):
-            features[:, position] = self.columns[name][rows].take(ids)
-        return self.normalizer.apply(features)
+        columns = [self.columns[name][rows] for name in TILE_FEATURES]
+        if len(ids) * _FEW < len(columns[0]):
+            features = np.array([column.take(ids) for column in columns], np.float32).T
+        else:
+            features = np.array(columns, np.float32).T[ids]
+        return self.normalizer.apply(np.ascontiguousarray(features))
 
     def measurements(self, rows: slice) -> Measurements:
-        return Measurements(*(self.columns[name][rows] for name in ("config_group", "runtime_ns", "normalizer_ns")))
+        return Measurements(*(self.columns[name][rows] for name in _TILE_MEASUREMENTS))
 
 
 def _decode_tiles(shard: PinnedShard) -> Arrays:
     with shard.open(TILE_CONFIGS) as reader:
-        names = ("config_group", "runtime_ns", "normalizer_ns", *TILE_FEATURES)
-        columns = {name: _narrowed(_filled(reader.read(TILE_CONFIGS, [name])[name])) for name in names}
-        shard.verify(TILE_CONFIGS)
-    return columns
+        names = (*_TILE_MEASUREMENTS, *TILE_FEATURES)
+        return {name: _narrowed(_filled(reader.read(TILE_CONFIGS, [name])[name])) for name in names}
 
 
 def _filled(column: pa.ChunkedArray) -> Array:

@@ -1,7 +1,6 @@
 """Where reading a lake begins."""
 
 import os
-from collections import defaultdict
 from typing import TYPE_CHECKING, get_args
 
 import pyarrow as pa
@@ -44,25 +43,11 @@ class Lake:
 
     def table(self, name: str) -> "pl.LazyFrame":
         """A table as it is now, with the columns `collection` and `split` at its end."""
-        import polars as pl  # Only here: a process that has used Polars can deadlock in a child that it forks.
+        from graphlake.training.frames import scan  # Only here: Polars can deadlock a process that is forked.
 
         tables = {table.name: table for table in STAGES.tables if not table.internal}
         require_choice("The table", name, sorted(tables))
-        table, paths = tables[name], defaultdict(list)
-        for collection in self._folder.collections():
-            manifest = self._folder.manifest(STAGES.writer_of(table).name, collection)
-            for shard in manifest.shards if manifest else []:
-                if file := shard.files.get(name):
-                    paths[collection, shard.split].append(self._folder.path_of(table, collection, file))
-        # Left to itself, Polars would also take for partitions any folders above the lake that have "=" in their name.
-        parts = [
-            pl.scan_parquet(files, glob=False, hive_partitioning=False).with_columns(
-                collection=pl.lit(collection), split=pl.lit(split)
-            )
-            for (collection, split), files in paths.items()
-        ]
-        empty = pl.DataFrame(table.schema.empty_table()).with_columns(collection=pl.lit(""), split=pl.lit(""))
-        return pl.concat(parts) if parts else empty.lazy()
+        return scan(self._folder, tables[name])
 
     def dataset(
         self,
@@ -85,26 +70,18 @@ class Lake:
         repair_padding: pad node features 134–139 with −1, as configs are, instead of 0.
         """
         _check_options(collection, split, view, dedup, normalize)
-        if split not in self._splits_of(collection):
-            held = "; ".join(f"{name} ({', '.join(splits)})" for name, splits in self.splits().items())
-            raise GraphlakeError(
-                f"{self._folder.root} has no graphs in {collection}/{split}. It has: {held or 'none'}."
-            )
+        self._require_graphs(collection, split)
         snapshot = Snapshot(self._folder, collection)
-        names = {feature_set_of(view): NODE_FEATURES, "configs": config_features(collection)}
-        normalizers = [Normalizer(features) for features in names.values()]
-        if normalize or drop_constant:
-            rows = self._fitted(snapshot, collection)
-            rows = _where(
-                rows.filter(numbers(rows, "repair_padding") == repair_padding), "method", normalize or "minmax"
-            )
-            normalizers = [
-                Normalizer.from_rows(
-                    _where(rows, "feature_set", name), features, normalize, drop_constant=drop_constant
-                )
-                for name, features in names.items()
-            ]
-        recipe = Recipe(view, dedup, repair_padding, *normalizers)
+        rows = self._parameters(snapshot, normalize, repair_padding) if normalize or drop_constant else None
+
+        def normalizer(feature_set: str, names: tuple[str, ...]) -> Normalizer:
+            if rows is None:
+                return Normalizer(names)
+            of_set = _where(rows, "feature_set", feature_set)
+            return Normalizer.from_rows(of_set, names, normalize, drop_constant=drop_constant)
+
+        nodes = normalizer(feature_set_of(view), NODE_FEATURES)
+        recipe = Recipe(view, dedup, repair_padding, nodes, normalizer("configs", config_features(collection)))
         pinned = snapshot.shards(split, [*recipe.tables, configs_table(collection)])
         cache = Cache.of(self._folder)
         cache.drop_outdated(self._folder)
@@ -115,14 +92,22 @@ class Lake:
         held = {shard.split for shard in manifest.shards if GRAPHS.name in shard.files} if manifest else set()
         return [split for split in SPLITS if split in held]
 
-    def _fitted(self, snapshot: Snapshot, collection: str) -> pa.Table:
-        for shard in snapshot.shards("train", [NORMALIZERS]):
-            with shard.open(NORMALIZERS) as reader:
-                return reader.read(NORMALIZERS)
-        raise GraphlakeError(
-            f"{self._folder.root} has no train split of {collection}, on which normalize and drop_constant are fitted. "
-            "Run its train files into the lake, or leave these options out."
-        )
+    def _require_graphs(self, collection: str, split: str) -> None:
+        if split not in self._splits_of(collection):
+            held = "; ".join(f"{name} ({', '.join(splits)})" for name, splits in self.splits().items()) or "none"
+            raise GraphlakeError(f"{self._folder.root} has no graphs in {collection}/{split}. It has: {held}.")
+
+    def _parameters(self, snapshot: Snapshot, normalize: Method | None, repair_padding: bool) -> pa.Table:
+        """Rows of `normalizers`. Without a method, any says which features are constant."""
+        shards = snapshot.shards("train", [NORMALIZERS])
+        if not shards:
+            raise GraphlakeError(
+                f"{self._folder.root} has no train split of {snapshot.collection}, on which normalize and "
+                "drop_constant are fitted. Run its train files into the lake, or leave these options out."
+            )
+        with shards[0].open(NORMALIZERS) as reader:
+            rows = reader.read(NORMALIZERS)
+        return _where(rows.filter(numbers(rows, "repair_padding") == repair_padding), "method", normalize or "standard")
 
 
 def _where(rows: pa.Table, column: str, value: str) -> pa.Table:

@@ -16,15 +16,16 @@ Method = Literal["standard", "minmax", "log"]
 _ROWS_PER_BLOCK = 1024
 
 
-def fitted(method: Method, stats: Mapping[str, float]) -> dict[str, object]:
-    """A feature's parameters, from its row of statistics."""
+def fitted(method: Method, stats: Mapping[str, float] | None) -> dict[str, object]:
+    """A feature's parameters, from its row of statistics. One that never occurs counts as constant."""
+    if stats is None:
+        return {"center": 0.0, "scale": 0.0, "is_constant": True}
     center, spread = {
         "standard": (stats["mean"], stats["std"]),
         "minmax": (stats["min"], stats["max"] - stats["min"]),
         "log": (stats["log_mean"], stats["log_std"]),
     }[method]
-    is_constant = stats["min"] == stats["max"]
-    return {"method": method, "center": center, "scale": 1 / spread if spread else 0.0, "is_constant": is_constant}
+    return {"center": center, "scale": 1 / spread if spread else 0.0, "is_constant": stats["min"] == stats["max"]}
 
 
 @dataclass(frozen=True, eq=False)

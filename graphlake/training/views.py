@@ -39,7 +39,7 @@ class ShardViews:
     def slot_nodes(self) -> Ints:
         """The configurable nodes, in the order of their slots."""
         choices = self._shard.read(LAYOUT_CHOICES, ["graph_id", "node_id", "choice"])
-        return self.graphs.node_of(choices)[numbers(choices, "choice") == 0]
+        return self.graphs.node_of(choices.filter(numbers(choices, "choice") == 0))
 
     def select(self, view: View) -> Subgraph:
         if view == "full":
