@@ -74,6 +74,16 @@ class Graph:
         """int64, ascending: the configs that dedup leaves, which is the lowest id of each group."""
         return self._population.config_ids()
 
+    @cached_property
+    def runtime_ns(self) -> Array:
+        """Of `config_ids`, as in a batch."""
+        return self._population.runtime_ns(self._population.config_ids())
+
+    @cached_property
+    def normalizer_ns(self) -> Ints | None:
+        """Of `config_ids`, as in a batch."""
+        return self._population.normalizer_ns(self._population.config_ids())
+
     @property
     def is_labelled(self) -> bool:
         """Whether any runtime was measured."""
@@ -105,13 +115,8 @@ class Graph:
         return self._shard.population(self._config_rows)
 
     def _batch(self, ids: Ints, population: Population) -> Batch:
-        runtime, normalizer = population.measurements.runtime_ns, population.measurements.normalizer_ns
-        return Batch(
-            ids,
-            self._shard.configs().features(self._config_rows, ids),
-            runtime.take(ids).astype(np.float64 if self._shard.recipe.dedup == "mean" else np.int64, copy=False),
-            None if normalizer is None else normalizer.take(ids).astype(np.int64, copy=False),
-        )
+        features = self._shard.configs().features(self._config_rows, ids)
+        return Batch(ids, features, population.runtime_ns(ids), population.normalizer_ns(ids))
 
     def _own(self, values: Array, offsets: Ints, dtype: type[np.generic]) -> Array:
         return values[offsets[self._position] : offsets[self._position + 1]].astype(dtype)

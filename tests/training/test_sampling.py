@@ -48,7 +48,10 @@ def test_dedup_matches_grouping_by_hand(demo_lake, demo_source, collection, dedu
             groups.setdefault(features.tobytes(), []).append(config_id)
         assert graph.config_ids.tolist() == [ids[0] for ids in groups.values()] != list(range(graph.num_configs))
         expected = [merge(arrays["config_runtime"][ids]) for ids in groups.values()]
-        assert_allclose(graph.configs(graph.config_ids).runtime_ns, expected, rtol=1e-12)
+        batch = graph.configs(graph.config_ids)
+        assert_allclose(batch.runtime_ns, expected, rtol=1e-12)
+        assert_array_equal(graph.runtime_ns, batch.runtime_ns, strict=True)
+        assert_array_equal(graph.normalizer_ns, batch.normalizer_ns, strict=True)
 
 
 @pytest.mark.parametrize("collection", [LAYOUT, TILE])
