@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from graphlake.assets import ingest, nnet3, normalizers, pruning, quality, statistics
+from graphlake.assets import ingest, memory, nnet3, normalizers, pruning, quality, statistics
 
 SOURCE_ASSETS: list[dg.AssetSpec] = [
     ingest.tpugraphs_files,
@@ -15,6 +15,7 @@ TABLE_ASSETS: list[dg.AssetsDefinition] = [
     pruning.pruned_graphs,
     nnet3.cindex_graphs,
     nnet3.pruned_cindex_graphs,
+    memory.buffer_lifetimes,
     statistics.statistics,
     statistics.runtimes,
     normalizers.normalization,

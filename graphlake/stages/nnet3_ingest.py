@@ -20,8 +20,10 @@ from graphlake.nnet3.request import Request, Rows, parse_request
 from graphlake.nnet3.stream import inflated, naming
 from graphlake.sources.catalog import SourceFile
 from graphlake.sources.nnet3_files import GRAPH_NUMBER, is_request_name
+from graphlake.stages.memory_rows import write_computation
 from graphlake.stages.shard_graphs import ShardGraphs, first_faults
 from graphlake.stages.sourcing import SourceNotes, ingest_sources, plan_sources
+from graphlake.tables.memory import NNET3_MEMORY_TABLES
 from graphlake.tables.nnet3 import NNET3_EDGES, NNET3_GRAPHS, NNET3_NODES
 
 
@@ -63,6 +65,7 @@ def _write_cache(output: ShardWriter, file_id: str, network: Network, cache: Cac
                 yield {"kind": "cache"} | _write_graph(output, graph_id, network, _graph_of(network, entry.request))
             else:
                 yield {"graph_id": graph_id, "kind": "computation", "num_nodes": 0, "num_edges": 0}
+            write_computation(output, graph_id, network, entry)
 
 
 def _graph_of(network: Network, cached: CachedRequest) -> RequestGraph:
@@ -128,7 +131,7 @@ def _unusable_edges(shard: ShardReader) -> Iterator[str]:
 NNET3_INGEST = Stage(
     name="nnet3_ingest",
     version=1,
-    writes=(NNET3_GRAPHS, NNET3_NODES, NNET3_EDGES),
+    writes=(NNET3_GRAPHS, NNET3_NODES, NNET3_EDGES, *NNET3_MEMORY_TABLES),
     plan=partial(plan_sources, shard_name=lambda file: file.graph_id),
     execute=_execute,
     checks=(

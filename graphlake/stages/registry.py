@@ -3,6 +3,7 @@
 from graphlake.lake.stage import Stages
 from graphlake.stages.folds import FOLDING
 from graphlake.stages.ingest import INGEST
+from graphlake.stages.memory import MEMORY
 from graphlake.stages.nnet3_ingest import NNET3_INGEST
 from graphlake.stages.nnet3_prune import NNET3_PRUNE
 from graphlake.stages.normalizers import NORMALIZATION, VIEW_COUNTING
@@ -19,6 +20,7 @@ STAGES = Stages(
     REJECTIONS,
     PRUNE,
     NNET3_PRUNE,
+    MEMORY,
     COUNTS,
     STATISTICS,
     RUNTIMES,
