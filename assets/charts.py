@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping
+from itertools import pairwise
 from xml.sax.saxutils import escape
 
 import dagster as dg
@@ -15,7 +16,10 @@ _BINS = 8
 
 def bar_chart(title: str, bars: Mapping[str, int]) -> dg.MarkdownMetadataValue:
     longest = max([1, *bars.values()])
-    shapes = [f'<text x="8" y="20" font-weight="bold">{escape(title)}</text>']
+    shapes = [
+        '<rect width="100%" height="100%" fill="white"/>',
+        f'<text x="8" y="20" font-weight="bold">{escape(title)}</text>',
+    ]
     for row, (label, value) in enumerate(bars.items()):
         top, width = 32 + row * _ROW, _BARS * value / longest
         shapes += [
@@ -25,7 +29,7 @@ def bar_chart(title: str, bars: Mapping[str, int]) -> dg.MarkdownMetadataValue:
         ]
     svg = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_LABELS + _BARS + 90}" height="{40 + len(bars) * _ROW}" '
-        f'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="white"/>{"".join(shapes)}</svg>'
+        f'font-family="sans-serif" font-size="13">{"".join(shapes)}</svg>'
     )
     return dg.MetadataValue.md(f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()})")
 
@@ -39,5 +43,5 @@ def histogram_chart(title: str, values: Array) -> dg.MarkdownMetadataValue:
     edges = np.unique(edges.round(0 if is_whole else 2))
     counts = np.bincount(np.searchsorted(edges[1:-1], values, side="right"), minlength=len(edges) - 1)
     names = [f"{edge:,.0f}" if is_whole else f"{edge:,.2f}" for edge in edges]
-    ranges = [f"{low} to {high}" for low, high in zip(names, names[1:], strict=False)] or names
+    ranges = [f"{low} to {high}" for low, high in pairwise(names)] or names
     return bar_chart(title, dict(zip(ranges, counts.tolist(), strict=True)))

@@ -9,7 +9,20 @@ from graphlake.errors import GraphlakeError
 from graphlake.text import printable
 
 # Each is defined in the module of its name.
-COMMANDS = ("run", "demo", "status", "forget", "download", "score", "train", "nnet3")
+COMMANDS = (
+    "run",
+    "demo",
+    "ui",
+    "status",
+    "verify",
+    "export",
+    "forget",
+    "download",
+    "score",
+    "train",
+    "explain",
+    "nnet3",
+)
 
 
 class Commands(click.Group):

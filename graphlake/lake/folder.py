@@ -1,7 +1,7 @@
 """Where everything is in a lake, and its format version."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Self, TypeVar
@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 import msgspec
 
 from graphlake.errors import GraphlakeError
-from graphlake.lake.manifest import FileRecord, Manifest
+from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord
 from graphlake.lake.schema import Table
 from graphlake.lake.settings import Settings
 from graphlake.storage import absolute, storage_for
@@ -92,6 +92,17 @@ class LakeFolder:
 
     def paths_of(self, table: Table, collection: str, manifest: Manifest) -> list[str]:
         return [self.path_of(table, collection, file) for file in manifest.files(table)]
+
+    def files_of(
+        self, tables: Iterable[Table], collection: str, shards: Sequence[ShardRecord]
+    ) -> tuple[dict[str, list[str]], int]:
+        """These shards' paths by table name, and their size in bytes."""
+        paths, size = {}, 0
+        for table in tables:
+            if files := [shard.files[table.name] for shard in shards if table.name in shard.files]:
+                paths[table.name] = [self.path_of(table, collection, file) for file in files]
+                size += sum(file.size for file in files)
+        return paths, size
 
     def settings(self) -> Settings:
         return self.load("settings.json", Settings) or Settings()

@@ -55,13 +55,8 @@ class Planning:
 
     def shard_over(self, split: str, name: str, records: list[ShardRecord]) -> Shard:
         """A shard whose inputs are these upstream shards' files of the tables that the stage reads."""
-        inputs, size = defaultdict(list), 0
-        for record in records:
-            for table in self.stage.reads:
-                if file := record.files.get(table.name):
-                    inputs[table.name].append(self.lake.path_of(table, self.collection, file))
-                    size += file.size
-        return Shard(split, name, [record.version for record in records], size, dict(inputs))
+        inputs, size = self.lake.files_of(self.stage.reads, self.collection, records)
+        return Shard(split, name, [record.version for record in records], size, inputs)
 
 
 def per_shard(planning: Planning) -> list[Shard]:

@@ -50,7 +50,7 @@ class SourceFile(msgspec.Struct, frozen=True, array_like=True):
             except BadFileError as error:
                 raise SourceUnavailableError(str(error)) from error
             if fingerprint != self.fingerprint:
-                raise SourceUnavailableError("it changed during the run; the next run will read it")
+                raise SourceUnavailableError("it has changed since the lake looked at it")
             yield content
 
 

@@ -24,6 +24,10 @@ _ARRAYS = {
 _CHUNK_BYTES = 1 << 19
 
 
+def configs_per_chunk(num_slots: int) -> int:
+    return max(1, _CHUNK_BYTES // (max(1, num_slots) * len(LAYOUT_FEATURES) * 4))
+
+
 @dataclass(frozen=True)
 class TileConfigs:
     config_feat: Floats
@@ -38,7 +42,7 @@ class LayoutConfigs:
 
     @property
     def configs_per_chunk(self) -> int:
-        return max(1, _CHUNK_BYTES // (max(1, len(self.node_config_ids)) * len(LAYOUT_FEATURES) * 4))
+        return configs_per_chunk(len(self.node_config_ids))
 
     def chunks(self) -> Iterator[Floats]:
         return self.node_config_feat.chunks(np.float32, self.configs_per_chunk)
@@ -56,6 +60,19 @@ class GraphFile:
     """0 where it was not measured."""
     configs: TileConfigs | LayoutConfigs
     ignored_arrays: list[str]
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """All but `node_config_feat`, by their names and in their shapes in the dataset."""
+        arrays = {name: getattr(self, name) for name in ("node_feat", "node_opcode", "edge_index", "config_runtime")}
+        if self.node_splits is not None:
+            arrays["node_splits"] = self.node_splits[np.newaxis]
+        if isinstance(self.configs, LayoutConfigs):
+            return arrays | {"node_config_ids": self.configs.node_config_ids}
+        return arrays | {
+            "config_feat": self.configs.config_feat,
+            "config_runtime_normalizers": self.configs.normalizers,
+        }
 
 
 def read_graph_file(file: IO[bytes], kind: Kind) -> GraphFile:

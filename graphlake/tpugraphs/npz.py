@@ -67,7 +67,8 @@ class StoredArray:
         claimed = math.prod(self.shape) * self._dtype.itemsize
         if claimed != stream.remaining or min(self.shape, default=0) < 0:
             raise BadFileError(
-                f"the header of {name} claims shape {self.shape}, or {claimed:,} bytes, but it holds {stream.remaining:,}"
+                f"the header of {name} claims shape {self.shape}, or {claimed:,} bytes, "
+                f"but it holds {stream.remaining:,}"
             )
 
     def read(self, dtype: DTypeLike) -> Array:

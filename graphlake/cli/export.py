@@ -1,0 +1,29 @@
+"""`graphlake export`."""
+
+import click
+
+from graphlake.cli.options import collections_option, lake_option, workers_option
+from graphlake.text import counted, printable
+
+
+@click.command()
+@click.argument("out")
+@lake_option
+@click.option("--pruned", is_flag=True, help="Leave out the removed nodes, and renumber the rest.")
+@collections_option
+@click.option("--overwrite", is_flag=True, help="Replace files of the same names in OUT.")
+@workers_option
+def export(
+    out: str, lake: str, pruned: bool, collections: tuple[str, ...], overwrite: bool, workers: int | None
+) -> None:
+    """Write the TPU graphs to OUT/npz, in the dataset's own tree and format."""
+    from graphlake.cli.terminal import Terminal
+    from graphlake.lake.folder import LakeFolder
+    from graphlake.lake.workers import Workers
+    from graphlake.runs.export import export_lake
+    from graphlake.storage import absolute
+
+    folder, out = LakeFolder.existing(lake), absolute(out)
+    with Terminal() as terminal, Workers(workers, terminal) as pool:
+        written = export_lake(folder, out, pool, collections, pruned=pruned, overwrite=overwrite)
+    click.echo(f"Wrote {counted(written, 'file')} under {printable(out)}/npz.")

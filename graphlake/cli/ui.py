@@ -1,0 +1,34 @@
+"""`graphlake ui`."""
+
+import click
+
+from graphlake.cli.options import lake_option
+from graphlake.errors import require_extra
+from graphlake.text import printable
+
+
+@click.command()
+@lake_option
+@click.option(
+    "--source", envvar="GRAPHLAKE_SOURCE", show_envvar=True, help="A source to watch, beside those remembered."
+)
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+@click.option("--cron", envvar="GRAPHLAKE_CRON", show_envvar=True, help="The schedule, in UTC.  [default: 0 3 * * *]")
+def ui(lake: str, source: str | None, port: int, cron: str | None) -> None:
+    """Serve Dagster's UI on 127.0.0.1, and keep the lake up to date, until Ctrl-C."""
+    require_extra("ui", "dagster_webserver")
+    from graphlake.cli.terminal import Terminal
+    from graphlake.lake.folder import LakeFolder
+    from graphlake.pipelines.server import serve
+    from graphlake.runs.session import locked
+    from graphlake.runs.survey import Request
+    from graphlake.storage import absolute
+
+    folder = LakeFolder.at(lake) if source else LakeFolder.existing(lake)
+    if source and not folder.exists:
+        Request([source]).require_a_source()
+        with locked(folder, Terminal()):
+            folder.create()
+    settings = {"GRAPHLAKE_LAKE": folder.root, "GRAPHLAKE_SOURCE": source and absolute(source), "GRAPHLAKE_CRON": cron}
+    click.echo(f"Starting Dagster for {printable(folder.root)} …")
+    serve(folder, port, {name: value for name, value in settings.items() if value}, click.echo)

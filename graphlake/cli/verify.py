@@ -1,0 +1,35 @@
+"""`graphlake verify`."""
+
+import click
+
+from graphlake.cli.options import lake_option, workers_option
+from graphlake.text import counted
+
+
+@click.command()
+@lake_option
+@workers_option
+def verify(lake: str, workers: int | None) -> None:
+    """Compare the lake with its sources, and look for missing, stray, damaged and lagging tables."""
+    from graphlake.cli.terminal import Terminal, print_briefly
+    from graphlake.lake.folder import LakeFolder
+    from graphlake.lake.workers import Workers
+    from graphlake.runs.session import locked
+    from graphlake.runs.verify import verify_lake
+
+    folder = LakeFolder.existing(lake)
+    with Terminal() as terminal, locked(folder, terminal), Workers(workers, terminal) as pool:
+        verdict = verify_lake(folder, pool)
+    click.echo(
+        f"Checked {counted(verdict.files_checked, 'Parquet file')}, "
+        f"and compared {counted(verdict.graphs_compared, 'graph')} with the source, array by array."
+    )
+    if verdict.not_compared:
+        click.echo(f"Could not compare {counted(len(verdict.not_compared), 'graph')}:")
+        print_briefly(verdict.not_compared, 20)
+    if verdict.problems:
+        click.secho(f"{counted(len(verdict.problems), 'problem')}:", fg="red")
+        print_briefly(verdict.problems, 100)
+        click.echo("To repair the lake from its sources: graphlake run")
+        raise SystemExit(1)
+    click.echo("No problems.")
