@@ -1,45 +1,49 @@
 """Statistics of the focus view, and the parameters that normalize each view."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 from typing import Any, get_args
 
+import numpy as np
 import pyarrow as pa
 
-from graphlake.arrays import Floats
 from graphlake.lake.columns import matrix_columns
 from graphlake.lake.stage import Job, Stage, per_split
 from graphlake.naming import kind_of
 from graphlake.stages.shard_graphs import config_features
 from graphlake.stats.value_counts import as_rows, count_features, merge_rows
 from graphlake.tables.ingest import EDGES, GRAPHS, LAYOUT_CHOICES, NODES
+from graphlake.tables.memory import COMMANDS
 from graphlake.tables.normalizers import FOCUS_STATS, NORMALIZERS, VIEW_COUNTS
 from graphlake.tables.pruning import PRUNED_NODES
 from graphlake.tables.statistics import FEATURE_STATS
 from graphlake.tpugraphs.names import NODE_FEATURES
-from graphlake.training.node_features import PADDED_FEATURES, read_features, repaired_padding
+from graphlake.training.node_features import (
+    MEMORY_FEATURES,
+    PADDED_FEATURES,
+    feature_batches,
+    memory_features,
+    repaired_padding,
+)
 from graphlake.training.normalization import Method, fitted
 from graphlake.training.views import FEATURE_SETS, ShardViews, View, feature_set_of
 
 _FOCUS_SET = FEATURE_SETS["focus"]
 _REPAIRED = {name: f"repaired {name}" for name in PADDED_FEATURES}
-_DERIVED = tuple(_REPAIRED.values())
+_DERIVED = (*_REPAIRED.values(), *MEMORY_FEATURES)
 
 Statistics = dict[str, dict[str, Any]]
 """The columns of `feature_stats`, by feature."""
 
 
 def _count(job: Job) -> None:
-    def as_counts(feature_set: str, values: Floats, names: Sequence[str]) -> pa.Table:
-        return as_rows(feature_set, count_features([pa.table(matrix_columns(values, names))], names))
-
     shard, views, counts = job.inputs, ShardViews(job.inputs), []
-    chosen = {view: views.select(view).nodes for view in _views_of(job.collection)}
-    if "focus" in chosen:
-        counts.append(as_counts(_FOCUS_SET, read_features(shard, NODE_FEATURES, chosen["focus"]), NODE_FEATURES))
+    chosen = {feature_set_of(view): views.select(view).nodes for view in _views_of(job.collection)}
+    if _FOCUS_SET in chosen:
+        counts.append(as_rows(_FOCUS_SET, count_features(feature_batches(shard, chosen[_FOCUS_SET]), NODE_FEATURES)))
     if job.split == "train":
-        derived = repaired_padding(shard)
-        counts += [as_counts(feature_set_of(view), derived[nodes], _DERIVED) for view, nodes in chosen.items()]
+        derived = pa.table(matrix_columns(np.hstack([repaired_padding(shard), memory_features(shard)]), _DERIVED))
+        counts += [as_rows(name, count_features([derived.filter(nodes)], _DERIVED)) for name, nodes in chosen.items()]
     if counts:
         job.output.write(VIEW_COUNTS, pa.concat_tables(counts))
 
@@ -63,7 +67,7 @@ def _merge(job: Job) -> None:
 
 
 def _normalizers(collection: str, stats: dict[str, Statistics]) -> Iterator[dict[str, object]]:
-    features = {feature_set_of(view): NODE_FEATURES for view in _views_of(collection)}
+    features = {feature_set_of(view): NODE_FEATURES + MEMORY_FEATURES for view in _views_of(collection)}
     features["configs"] = config_features(collection)
     for feature_set, repair, method in product(features, (False, True), get_args(Method)):
         key = {"feature_set": feature_set, "repair_padding": repair, "method": method}
@@ -75,7 +79,7 @@ def _normalizers(collection: str, stats: dict[str, Statistics]) -> Iterator[dict
 VIEW_COUNTING = Stage(
     name="view_counts",
     version=1,
-    reads=(GRAPHS, NODES, EDGES, LAYOUT_CHOICES, PRUNED_NODES),
+    reads=(GRAPHS, NODES, EDGES, LAYOUT_CHOICES, PRUNED_NODES, COMMANDS),
     writes=(VIEW_COUNTS,),
     execute=_count,
 )

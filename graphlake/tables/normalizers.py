@@ -29,7 +29,7 @@ NORMALIZERS = Table(
         Column("repair_padding", pa.bool_(), "Whether it is for node features 134–139 padded with −1 instead of 0."),
         Column("method", pa.string(), "`standard`, `minmax` or `log`. For `log`, x is sign(x)·log1p(abs(x)) first."),
         _FEATURE,
-        Column("position", pa.int32(), "The feature's column in the reader's arrays, before any is dropped."),
+        Column("position", pa.int32(), "Its column in the source's array. 140–143 are the reader's memory features."),
         Column("center", pa.float64(), "The mean; for `minmax`, the minimum."),
         Column("scale", pa.float64(), "1 ÷ the standard deviation; for `minmax`, 1 ÷ the range. 0 for a constant."),
         Column("is_constant", pa.bool_(), "Whether the feature has one value in the whole train split."),

@@ -18,6 +18,7 @@ from graphlake.tpugraphs.names import NODE_FEATURES
 from graphlake.training.cache import Cache
 from graphlake.training.dataset import Dataset
 from graphlake.training.dedup import Dedup
+from graphlake.training.node_features import MEMORY_FEATURES
 from graphlake.training.normalization import Method, Normalizer
 from graphlake.training.shards import Recipe, Shard
 from graphlake.training.snapshot import Snapshot
@@ -59,6 +60,7 @@ class Lake:
         normalize: Method | None = None,
         drop_constant: bool = False,
         repair_padding: bool = False,
+        memory_features: bool = False,
     ) -> Dataset:
         """The graphs of a split as they are now. After a run has replaced one, reading it may raise LakeChangedError.
 
@@ -68,6 +70,7 @@ class Lake:
         normalize: "standard", "minmax" or "log", with the parameters that `normalizers` holds for the train split.
         drop_constant: leave out the features that are constant in the train split.
         repair_padding: pad node features 134–139 with −1, as configs are, instead of 0.
+        memory_features: append `allocated_bytes`, `lifetime`, `live_bytes` and `depth` to the node features.
         """
         _check_options(collection, split, view, dedup, normalize)
         self._require_graphs(collection, split)
@@ -80,8 +83,9 @@ class Lake:
             of_set = _where(rows, "feature_set", feature_set)
             return Normalizer.from_rows(of_set, names, normalize, drop_constant=drop_constant)
 
-        nodes = normalizer(feature_set_of(view), NODE_FEATURES)
-        recipe = Recipe(view, dedup, repair_padding, nodes, normalizer("configs", config_features(collection)))
+        nodes = normalizer(feature_set_of(view), NODE_FEATURES + MEMORY_FEATURES * memory_features)
+        configs = normalizer("configs", config_features(collection))
+        recipe = Recipe(view, dedup, repair_padding, memory_features, nodes, configs)
         pinned = snapshot.shards(split, [*recipe.tables, configs_table(collection)])
         cache = Cache.of(self._folder)
         cache.drop_outdated(self._folder)

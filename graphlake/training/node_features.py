@@ -1,25 +1,53 @@
-"""The features of a view's nodes, and the repair of their padding."""
+"""The features of a view's nodes: as in the source, with their padding repaired, and from the memory analysis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from graphlake.arrays import Floats, Mask
 from graphlake.lake.columns import matrix
 from graphlake.lake.parquet import ShardReader
+from graphlake.stages.shard_graphs import ShardGraphs
 from graphlake.tables.ingest import NODES
+from graphlake.tables.memory import COMMANDS
+from graphlake.tpugraphs.names import NODE_FEATURES
 
-PADDED_FEATURES = tuple(f"layout_minor_to_major_{axis}" for axis in range(6))
-"""Features 134–139. The source pads them with 0, which is also an axis."""
+PADDED_FEATURES = NODE_FEATURES[-6:]
+"""The output's layout. The source pads it with 0, which is also an axis."""
+MEMORY_FEATURES = ("allocated_bytes", "lifetime", "live_bytes", "depth")
+
+_NODES_PER_BLOCK = 2048  # Blocks that fit the processor's cache transpose faster.
 
 
-def read_features(shard: ShardReader, names: Sequence[str], nodes: Mask) -> Floats:
-    """float32, (chosen nodes, names)."""
-    parts, start = [], 0
-    for batch in shard.batches(NODES, names):
+def feature_batches(shard: ShardReader, nodes: Mask) -> Iterator[pa.Table]:
+    """The source's features of some of a shard's nodes."""
+    start = 0
+    for batch in shard.batches(NODES, NODE_FEATURES):
         chosen = nodes[start : (start := start + batch.num_rows)]
-        parts.append(matrix(batch if chosen.all() else batch.filter(chosen), names))
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        yield batch if chosen.all() else batch.take(np.flatnonzero(chosen))
+
+
+def node_features(shard: ShardReader, nodes: Mask, *, repair_padding: bool, with_memory: bool) -> Floats:
+    """float32, (chosen nodes, features)."""
+    width, start = len(NODE_FEATURES), 0
+    features = np.empty((np.count_nonzero(nodes), width + len(MEMORY_FEATURES) * with_memory), np.float32)
+    for batch in feature_batches(shard, nodes):
+        for block in batch.to_batches(_NODES_PER_BLOCK):
+            features[start : (start := start + block.num_rows), :width] = block.to_tensor()
+    if repair_padding:
+        features[:, width - len(PADDED_FEATURES) : width] = repaired_padding(shard)[nodes]
+    if with_memory:
+        features[:, width:] = memory_features(shard)[nodes]
+    return features
+
+
+def memory_features(shard: ShardReader) -> Floats:
+    """The MEMORY_FEATURES of all of a shard's nodes. 0 for an unknown size, and for a node that pruning removes."""
+    commands = shard.read(COMMANDS, [*NODES.key, *MEMORY_FEATURES])
+    features = np.zeros((shard.num_rows(NODES), len(MEMORY_FEATURES)), np.float32)
+    features[ShardGraphs(shard).node_of(commands)] = np.nan_to_num(matrix(commands, MEMORY_FEATURES))
+    return features
 
 
 def repaired_padding(shard: ShardReader) -> Floats:

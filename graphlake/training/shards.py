@@ -9,12 +9,12 @@ from graphlake.arrays import Floats, Ints, offsets_of
 from graphlake.lake.columns import numbers
 from graphlake.lake.schema import Table
 from graphlake.tables.ingest import EDGES, GRAPHS, LAYOUT_CHOICES, NODES, TILE_CONFIGS
+from graphlake.tables.memory import COMMANDS
 from graphlake.tables.pruning import PRUNED_NODES
-from graphlake.tpugraphs.names import NODE_FEATURES
 from graphlake.training.cache import Cache
 from graphlake.training.configs import LayoutConfigs, TileConfigs
 from graphlake.training.dedup import Dedup
-from graphlake.training.node_features import PADDED_FEATURES, read_features, repaired_padding
+from graphlake.training.node_features import node_features
 from graphlake.training.normalization import Normalizer
 from graphlake.training.recent import RECENT
 from graphlake.training.sampling import Population
@@ -29,13 +29,15 @@ class Recipe:
     view: View
     dedup: Dedup | None
     repair_padding: bool
+    with_memory: bool
     nodes: Normalizer
     configs: Normalizer
 
     @property
     def tables(self) -> list[Table]:
         """Those that nodes and edges come from."""
-        return [GRAPHS, NODES, EDGES, LAYOUT_CHOICES, *[PRUNED_NODES] * (self.view != "full")]
+        optional = [PRUNED_NODES] * (self.view != "full") + [COMMANDS] * self.with_memory
+        return [GRAPHS, NODES, EDGES, LAYOUT_CHOICES, *optional]
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,9 @@ class Shard:
             views = ShardViews(reader)
             chosen = views.select(self.recipe.view)
             nodes = reader.read(NODES, ["node_id", "opcode"]).filter(chosen.nodes)
-            features = read_features(reader, NODE_FEATURES, chosen.nodes)
-            if self.recipe.repair_padding:
-                features[:, -len(PADDED_FEATURES) :] = repaired_padding(reader)[chosen.nodes]
+            features = node_features(
+                reader, chosen.nodes, repair_padding=self.recipe.repair_padding, with_memory=self.recipe.with_memory
+            )
             rows_before = offsets_of(chosen.nodes)
             node_offsets = rows_before[views.graphs.node_offsets]
             row = rows_before[:-1] - np.repeat(node_offsets[:-1], views.graphs.num_nodes)

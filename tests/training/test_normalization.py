@@ -35,7 +35,8 @@ def normalized(values, train, method):
 @pytest.mark.parametrize("repair_padding", [False, True])
 def test_is_fitted_on_the_views_train_split_before_dedup(demo_lake, collection, view, repair_padding):
     def read(split, **options):
-        return stacked(Lake(demo_lake).dataset(collection, split, view=view, repair_padding=repair_padding, **options))
+        options |= {"view": view, "repair_padding": repair_padding, "memory_features": repair_padding}
+        return stacked(Lake(demo_lake).dataset(collection, split, **options))
 
     train, valid = read("train"), read("valid")
     for method in ("standard", "minmax", "log"):
@@ -96,6 +97,20 @@ def test_repaired_real_layouts_are_permutations_of_the_nodes_axes(real_lake):
     for row in features:
         rank = np.count_nonzero(row[first_axis : first_axis + 6])
         assert sorted(row[134:]) == [-1] * (6 - rank) + list(range(rank))
+
+
+@pytest.mark.parametrize(("collection", "view"), VIEWS)
+def test_memory_features_are_the_nodes_commands(demo_lake, collection, view):
+    data, plain = (Lake(demo_lake).dataset(collection, "train", view=view, memory_features=on) for on in (True, False))
+    names = ("allocated_bytes", "lifetime", "live_bytes", "depth")
+    commands = table(demo_lake, "commands").filter(collection=collection)
+    assert data.node_feature_names == NODE_FEATURES + names
+    for graph in data:
+        ids = pl.DataFrame({"node_id": graph.node_ids}, {"node_id": pl.Int32})
+        rows = ids.join(commands.filter(graph_id=graph.graph_id), "node_id", "left", maintain_order="left")
+        assert_array_equal(graph.node_feat[:, 140:], rows.select(names).fill_null(0).to_numpy().astype(np.float32))
+        assert_array_equal(graph.node_feat[:, :140], plain[graph.graph_id].node_feat)
+        assert graph.node_feat[:, 140:].any(axis=0).all()
 
 
 @pytest.mark.parametrize("split", ["train", "test"])
