@@ -35,6 +35,20 @@ class HloGraphs:
     def dependencies(self) -> Adjacency:
         return Adjacency.of(self.num_nodes, self.consumer, self.producer)
 
+    def only(self, graph: int) -> "HloGraphs":
+        """One of the graphs, with its nodes numbered from 0."""
+        start, end = self.offsets[graph : graph + 2]
+        edges = (start <= self.consumer) & (self.consumer < end)
+        return HloGraphs(
+            np.array([0, end - start]),
+            self.opcode[start:end],
+            self.is_root[start:end],
+            self.is_configurable[start:end],
+            self.consumer[edges] - start,
+            self.producer[edges] - start,
+            self.is_call[edges],
+        )
+
 
 @dataclass(frozen=True)
 class Anchors:

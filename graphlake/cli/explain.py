@@ -1,0 +1,77 @@
+"""`graphlake explain`."""
+
+from pathlib import Path
+
+import click
+
+from graphlake.cli.options import lake_option
+from graphlake.naming import SPLITS, TPU_COLLECTIONS
+from graphlake.text import printable
+
+_STDOUT = "-"
+
+
+class _Explain(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click has no option with any number of values, so `--without 1 2` becomes `--without 1 --without 2`."""
+        spelled_out: list[str] = []
+        for arg in args:
+            continues_list = arg.isdecimal() and spelled_out[-2:-1] == ["--without"]
+            spelled_out += ["--without", arg] if continues_list else [arg]
+        return super().parse_args(ctx, spelled_out)
+
+
+@click.command(cls=_Explain)
+@click.argument("graph_id")
+@click.argument("node_id", type=click.IntRange(0), required=False)
+@click.option(
+    "--without",
+    type=click.IntRange(0),
+    multiple=True,
+    metavar="NODE_ID...",
+    help="Say which outputs cannot be computed if these nodes are missing.",
+)
+@click.option("--svg", is_flag=False, flag_value=_STDOUT, metavar="[FILE]", help="Draw the neighbourhood as SVG.")
+@click.option("--dot", is_flag=False, flag_value=_STDOUT, metavar="[FILE]", help="Draw it for Graphviz.")
+@click.option("--collection", type=click.Choice(TPU_COLLECTIONS), help="Where several graphs have this id.")
+@click.option("--split", type=click.Choice(SPLITS), help="Likewise.")
+@lake_option
+def explain(
+    graph_id: str,
+    node_id: int | None,
+    without: tuple[int, ...],
+    svg: str | None,
+    dot: str | None,
+    collection: str | None,
+    split: str | None,
+    lake: str,
+) -> None:
+    """Say why a node of a TPU graph was kept or removed.
+
+    NODE_ID may be left out with --without. A drawing without a FILE is printed in place of the text.
+    Its arrows follow the flow of data.
+    """
+    if node_id is None and not without:
+        raise click.UsageError("Give a NODE_ID, or --without.")
+    if svg is not None and svg == dot:
+        raise click.UsageError("--svg and --dot cannot go to the same place.")
+
+    from graphlake.drawing import as_dot, as_svg
+    from graphlake.lake.folder import LakeFolder
+    from graphlake.lookup import find_graph, read_graph
+    from graphlake.tpugraphs.explanation import explain_node, explain_without
+    from graphlake.tpugraphs.illustration import illustrate
+
+    folder = LakeFolder.existing(lake)
+    key = find_graph(folder, graph_id, collection, split)
+    graph = read_graph(folder, key)
+    explanation = (
+        explain_without(graph, without, node_id) if without or node_id is None else explain_node(graph, node_id)
+    )
+    for path, render in ((svg, as_svg), (dot, as_dot)):
+        if path == _STDOUT:
+            click.echo(render(illustrate(graph, explanation)), nl=False)
+        elif path is not None:
+            Path(path).write_text(render(illustrate(graph, explanation)), encoding="utf-8")
+    if _STDOUT not in (svg, dot):
+        click.echo("\n".join([f"{printable(graph_id)} ({key.collection}, {key.split})", *explanation.lines]))
