@@ -33,7 +33,7 @@ class Staging:
     def finished_shards(self) -> Iterator[ShardRecord]:
         """What an interrupted run left complete."""
         staged = self.lake.storage.walk(self.folder).files
-        for name in self.lake.storage.children(self.folder):
+        for name in sorted(path.removeprefix(f"{self.folder}/") for path in staged):
             if name.endswith(".json") and (record := self.lake.load(f"{self._name}/{name}", ShardRecord)):
                 sizes = {f"{self.folder}/{table}/{file.name}": file.size for table, file in record.files.items()}
                 if all(path in staged and staged[path].size == size for path, size in sizes.items()):
@@ -54,10 +54,11 @@ class Staging:
 
     def _carry_out(self, tables: Iterable[Table], manifest: Manifest) -> None:
         storage, replaced = self.lake.storage, {}
+        staged_tables = storage.children(self.folder)
         for table in tables:
             live, staged = self.lake.collection_folder(table, self.collection), f"{self.folder}/{table.name}"
             names = [file.name for file in manifest.files(table)]
-            if storage.exists(staged) or storage.walk(live).files.keys() != {f"{live}/{name}" for name in names}:
+            if table.name in staged_tables or storage.walk(live).files.keys() != {f"{live}/{name}" for name in names}:
                 scratch = self.lake.private(f"retired/{self.collection}/{table.name}")
                 storage.replace_folder(live, names, staged, scratch)
                 replaced[live] = names

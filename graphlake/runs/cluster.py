@@ -6,6 +6,7 @@ import logging
 import queue
 import socket
 import time
+import traceback
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
@@ -129,26 +130,43 @@ class ClusterWorkers(Workers):
             raise ClusterError(f"Cannot reach a Dask scheduler at {self._address}: {error}") from error
         self._connection = client, surroundings
         self._lake.save(_TOKEN, surroundings.token)
+        self._require_graphlake(client)
         return self._connection
 
-    def _gather(self, client: Any, label: str, futures: list[Any], ended: queue.SimpleQueue[int]) -> list[Any]:
-        from distributed import KilledWorker
+    def _require_graphlake(self, client: Any) -> None:
+        """A worker that is sent a task which it cannot unpickle dies of it, whereas `run` reports the error."""
+        self._wait_for_a_worker(client)
+        for worker, answer in client.run(_release, on_error="return").items():
+            if isinstance(answer, ImportError | AttributeError):
+                raise self._cannot_load(f"{worker}: {answer}")
 
+    def _gather(self, client: Any, label: str, futures: list[Any], ended: queue.SimpleQueue[int]) -> list[Any]:
         results: dict[int, Any] = {}
         try:
             while len(results) < len(futures):
                 try:
                     index = ended.get(timeout=1)
-                    # This times out if the result died with its worker, and is being computed again.
-                    results[index] = futures[index].result(timeout=CONNECT_SECONDS)
-                    futures[index].release()
+                    results[index] = self._result_of(futures[index], label)
                 except queue.Empty:
                     self._wait_for_a_worker(client)
-                except TimeoutError:
-                    if futures[index].status == "error":
-                        raise
+                except TimeoutError:  # The result died with its worker, and is being computed again.
                     ended.put(index)
                     self._wait_for_a_worker(client)
+                else:
+                    futures[index].release()
+                    if isinstance(results[index], Exception):
+                        raise results[index]
+        finally:
+            for future in futures:
+                future.release()
+        return [results[index] for index in range(len(futures))]
+
+    def _result_of(self, future: Any, label: str) -> object:
+        """What went wrong in a shard is returned. What is raised went wrong in the cluster."""
+        from distributed import KilledWorker
+
+        try:
+            return future.result(timeout=CONNECT_SECONDS)
         except KilledWorker as error:
             raise GraphlakeError(
                 f"{label}: workers died again and again on one shard, perhaps for lack of memory. "
@@ -156,17 +174,8 @@ class ClusterWorkers(Workers):
             ) from error
         except CancelledError as error:
             raise self._lost() from error
-        except (ImportError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and "deserialization" not in str(error):
-                raise
-            raise ClusterError(
-                f"The cluster at {self._address} cannot load this run's code ({str(error).splitlines()[0]}). "
-                "Install the same graphlake for the scheduler and every worker."
-            ) from error
-        finally:
-            for future in futures:
-                future.release()
-        return [results[index] for index in range(len(futures))]
+        except (AttributeError, ImportError, RuntimeError) as error:
+            raise self._cannot_load(str(error).partition("\n")[0]) from error
 
     def _wait_for_a_worker(self, client: Any) -> None:
         if self._has_workers(client):
@@ -190,6 +199,12 @@ class ClusterWorkers(Workers):
         if client.status != "running":
             raise self._lost()
 
+    def _cannot_load(self, cause: str) -> ClusterError:
+        return ClusterError(
+            f"The cluster at {self._address} cannot load this run's code ({cause}). "
+            "Install the same graphlake for the scheduler and every worker."
+        )
+
     def _lost(self) -> ClusterError:
         return ClusterError(f"Lost the Dask scheduler at {self._address}. Finished shards are kept; run again.")
 
@@ -199,4 +214,11 @@ class _Call:
         self._surroundings, self._call = surroundings, call
 
     def __call__(self) -> object:
-        return self._surroundings.run(self._call)
+        """Failures are returned, and bare: Dask waits for ever on a traceback or a cause that it cannot pickle."""
+        try:
+            return self._surroundings.run(self._call)
+        except (GraphlakeError, OSError) as error:
+            error.__cause__ = error.__context__ = None
+            return error.with_traceback(None)
+        except Exception:
+            return RuntimeError(f"A shard failed on {socket.gethostname()}:\n{traceback.format_exc()}")

@@ -64,6 +64,8 @@ class S3Storage(Storage):
     def walk(self, path: str, skip: Callable[[str], bool] = lambda name: False) -> Listing:
         if snapshot := _current_snapshot(path):
             files = {path: snapshot.files[path]} if path in snapshot.files else snapshot.below(path)
+        elif _around(path.rpartition("/")[0], _leases):  # In a lake, little else starts alike, so one listing will do.
+            files = {url: info for url, info in _list(path).items() if is_under(url, path)}
         else:
             files = _list(f"{path}/") or _object_at(path)
         return Listing(
