@@ -22,6 +22,7 @@ from graphlake.tables.memory import (
     MEMORY_TABLES,
     NNET3_MEMORY_TABLES,
 )
+from graphlake.tables.nnet3 import NNET3_GRAPHS
 from graphlake.tables.pruning import PRUNED_EDGES, PRUNED_NODES
 from graphlake.tpugraphs.memory import SIZE_FEATURES, schedule_of, value_bytes
 from graphlake.tpugraphs.opcodes import opcode_names
@@ -88,7 +89,8 @@ def _wrong_peaks(shard: ShardReader) -> Iterator[str]:
 MEMORY = Stage(
     name="memory",
     version=1,
-    reads=(GRAPHS, PRUNED_NODES, PRUNED_EDGES, *NNET3_MEMORY_TABLES),
+    # nnet3_graphs stands in the lineage for the internal tables that are written with it.
+    reads=(GRAPHS, PRUNED_NODES, PRUNED_EDGES, NNET3_GRAPHS, *NNET3_MEMORY_TABLES),
     writes=MEMORY_TABLES,
     execute=_execute,
     checks=(

@@ -6,10 +6,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from graphlake.lake.parquet import ShardReader
+from graphlake.lake.stage import Stages
 from graphlake.nnet3.cache import serialize_cache
 from graphlake.stages.memory import MEMORY
 from graphlake.tables.memory import BUFFER_ACCESSES, GRAPH_MEMORY, MEMORY_TABLES
-from tests.lakes import build, save, table
+from tests.lakes import CORE, build, save, table
 from tests.nnet3.caches import NNET3, SMALL_COMMANDS, SMALL_CONFIG, expected_accesses, small_cache
 from tests.reference import needs_reference_data
 from tests.tpugraphs.programs import Node, layout_file
@@ -49,6 +50,7 @@ GRAPHS = {
         Node("fusion", (2, 1), shape=(10,), is_root=True),
     ],
     "unordered": [Node("negate", (2,)), Node("add", (0, 3), is_root=True), Node("parameter"), Node("constant")],
+    "no_buffers": [Node("tuple", (), "tuple", is_root=True)],
     "sizes": [*SIZES, Node("tuple", tuple(range(len(SIZES))), "tuple", is_root=True)],
 }
 
@@ -67,7 +69,7 @@ def lake(tmp_path_factory):
         (source / folder).mkdir()
         for name in ("model.raw", "looped.bin" if folder == "rnn" else "cache.bin"):
             shutil.copy(NNET3 / folder / name, source / folder)
-    build(source, lake)
+    build(source, lake, stages=Stages(*CORE.all, MEMORY))
     return lake
 
 
@@ -104,6 +106,10 @@ def test_a_node_moves_forward_only_when_an_earlier_one_needs_it(lake):
     assert rows(lake, "commands", "unordered", "node_id operation") == [
         *[(2, "parameter"), (0, "negate"), (3, "constant"), (1, "add")]
     ]
+
+
+def test_a_graph_without_buffers(lake):
+    assert rows(lake, "graph_memory", "no_buffers", "num_commands num_buffers peak_bytes") == [(1, 0, 0)]
 
 
 def test_sizes_are_exact(lake):
