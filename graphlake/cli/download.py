@@ -6,21 +6,22 @@ from pathlib import Path
 
 import click
 
+from graphlake.cli.options import LocalPath
 from graphlake.naming import DATASET_COLLECTIONS, SPLITS
 
 OFFICIAL_URL = "http://download.tensorflow.org/data/tpu_graphs/v0"
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", metavar="DIR", type=LocalPath(file_okay=False, path_type=Path))
 @click.option(
     "--collection",
     "collections",
     type=click.Choice(DATASET_COLLECTIONS),
     multiple=True,
-    help="Only this collection. Can be repeated.",
+    help="Only this collection. May be repeated.",
 )
-@click.option("--split", "splits", type=click.Choice(SPLITS), multiple=True, help="Only this split. Can be repeated.")
+@click.option("--split", "splits", type=click.Choice(SPLITS), multiple=True, help="Only this split. May be repeated.")
 @click.option("--base-url", metavar="URL", default=OFFICIAL_URL, show_default=True, help="Where the archives are.")
 def download(folder: Path, collections: tuple[str, ...], splits: tuple[str, ...], base_url: str) -> None:
     """Download the TpuGraphs archives into DIR.
@@ -29,7 +30,8 @@ def download(folder: Path, collections: tuple[str, ...], splits: tuple[str, ...]
     """
     from rich.filesize import decimal
 
-    from graphlake.sources.download import archive_name, download_folder
+    from graphlake.cli.terminal import Terminal
+    from graphlake.sources.download import archive_name, download_folder, fetch
 
     if not base_url.lower().startswith(("http://", "https://")):
         raise click.BadParameter("it must start with http:// or https://", param_hint="--base-url")
@@ -38,19 +40,7 @@ def download(folder: Path, collections: tuple[str, ...], splits: tuple[str, ...]
         for number, (collection, split) in enumerate(wanted, start=1):
             target = folder / archive_name(collection, split)
             label = f"[{number}/{len(wanted)}] {target.name}"
-            fetched = _fetch_with_bar(f"{base_url.rstrip('/')}/{target.name}", target, label)
+            with Terminal() as terminal:
+                fetched = fetch(f"{base_url.rstrip('/')}/{target.name}", target, terminal.gauge(label))
             click.echo(f"{label}: {decimal(target.stat().st_size)}, {'downloaded' if fetched else 'already here'}")
     click.echo(f"Next: graphlake run {shlex.quote(str(folder))} --lake lake")
-
-
-def _fetch_with_bar(url: str, target: Path, label: str) -> bool:
-    from rich import progress
-    from rich.console import Console
-
-    from graphlake.sources.download import fetch
-
-    console = Console(stderr=True)
-    columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn())
-    with progress.Progress(label, *columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(label, total=None)
-        return fetch(url, target, lambda on_disk, length: bar.update(task, completed=on_disk, total=length))

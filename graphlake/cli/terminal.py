@@ -39,6 +39,11 @@ class Terminal(Observer):
 
         return advance
 
+    def gauge(self, label: str) -> Callable[[int, int], None]:
+        """A bar for work whose size is not known at the start. It is given the bytes done and the total."""
+        bar = self._progress.add_task(label, total=None)
+        return lambda done_bytes, total_bytes: self._progress.update(bar, completed=done_bytes, total=total_bytes)
+
     def warn(self, message: str) -> None:
         self._console.print(f"Warning: {printable(message)}", style="yellow")
 
