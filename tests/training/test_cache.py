@@ -1,22 +1,30 @@
 import os
+import shutil
 import tempfile
 from types import SimpleNamespace
 
 import pytest
 
-from graphlake import GraphlakeError
+from graphlake import GraphlakeError, Lake
 from graphlake.storage.local import LocalStorage
 from graphlake.tpugraphs.synthetic import layout_graph
 from graphlake.training.recent import Recent
 from tests.training.readings import LAYOUT, everything, lake_of
 
-ARRAYS = layout_graph(0, 2000)
+ARRAYS = layout_graph(0, 600)
+
+
+@pytest.fixture(scope="module")
+def unread_lake(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unread")
+    lake_of(folder, {(LAYOUT, "train", "a"): ARRAYS})
+    return folder / "lake"
 
 
 @pytest.fixture
-def lake(tmp_path, monkeypatch):
+def lake(unread_lake, tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda name: str(tmp_path / "user"))
-    return lake_of(tmp_path, {(LAYOUT, "train", "a"): ARRAYS})
+    return Lake(shutil.copytree(unread_lake, tmp_path / "lake"))
 
 
 def entries(folder):
@@ -35,14 +43,15 @@ def test_an_entry_is_small_and_shared_by_all_options(lake, tmp_path):
     assert 0 < sum(path.stat().st_size for path in before) < ARRAYS["node_config_feat"].size / 15
 
 
-def test_follows_the_lake_and_drops_what_is_outdated(lake, tmp_path):
+def test_follows_the_lake_and_drops_what_is_outdated(tmp_path):
+    lake = lake_of(tmp_path, {(LAYOUT, "train", "a"): layout_graph(0)})
     features(lake)
     (old,) = entries(tmp_path)
     abandoned, being_written = old.with_name(".a.unfinished"), old.with_name(".b.unfinished")
     abandoned.touch()
     being_written.touch()
     os.utime(abandoned, (0, 0))
-    changed = layout_graph(0, 2000, configs_seed=1)
+    changed = layout_graph(0, configs_seed=1)
     lake_of(tmp_path, {(LAYOUT, "train", "a"): changed})
 
     assert features(lake) == changed["node_config_feat"].tolist()

@@ -52,9 +52,9 @@ def test_the_full_view_is_the_real_source(real_lake):
 
 
 def test_unusual_graphs(tmp_path, monkeypatch):
-    monkeypatch.setattr("graphlake.lake.parquet.ROW_GROUP_ROWS", 32)
-    many_layouts = layout_graph(1, 300)
-    many_layouts["node_config_feat"][:, 0, 12:14] = np.stack(np.divmod(np.arange(300), 100), axis=1)
+    monkeypatch.setattr("graphlake.lake.parquet.ROW_GROUP_ROWS", 20)
+    many_layouts = layout_graph(1, 260)
+    many_layouts["node_config_feat"][:, 0, 12:14] = np.stack(np.divmod(np.arange(260), 100), axis=1)
     no_slots = layout_graph(2) | {"node_config_ids": np.empty(0, int), "node_config_feat": np.empty((60, 0, 18), "f")}
     no_edges = layout_graph(3) | {"edge_index": np.empty((0, 2), np.int64)}
     no_edges["node_config_ids"] = no_edges["node_config_ids"][::-1]
@@ -62,7 +62,7 @@ def test_unusual_graphs(tmp_path, monkeypatch):
     odd_values["config_feat"][7, :6] = 0.5, -1, 256, 65536, 2.0**32, 1e30
     odd_values["config_runtime"][3] = 2**53 + 1
     layouts = {(LAYOUT, "train", str(n)): arrays for n, arrays in enumerate([many_layouts, no_slots, no_edges])}
-    tiles = {(TILE, "train", str(n)): tile_graph(n, 1 + n) for n in range(20)} | {(TILE, "train", "odd"): odd_values}
+    tiles = {(TILE, "train", str(n)): tile_graph(n, 1 + n) for n in range(5)} | {(TILE, "train", "odd"): odd_values}
     lake = lake_of(tmp_path, layouts | tiles)
 
     assert_lake_equals_source(tmp_path / "lake", tmp_path / "source")

@@ -7,16 +7,15 @@ from graphlake import GraphlakeError, Lake, LakeChangedError
 from graphlake.lake.stage import Stages
 from graphlake.stages.ingest import INGEST
 from graphlake.stages.registry import STAGES
-from graphlake.tpugraphs.synthetic import layout_graph
+from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import build, save, tables
-from tests.servers import small_source
 from tests.training.readings import LAYOUT, TILE, everything, lake_of, path_of
 
 
 @pytest.fixture(scope="module")
 def small_lake(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
-    build(small_source(folder / "source"), folder / "lake")
+    lake_of(folder, {(LAYOUT, "train", "a"): layout_graph(0), (TILE, "train", "1"): tile_graph(0)})
     return folder / "lake"
 
 
@@ -40,7 +39,7 @@ def test_what_is_not_there(small_lake, tmp_path):
         Lake(tmp_path / "nothing")
     with pytest.raises(GraphlakeError, match=r"cannot be 'value_counts'.*'nodes'"):
         Lake(small_lake).table("value_counts")
-    assert Lake(small_lake).splits() == {TILE: ["train"], "layout-xla-random": ["train"]}
+    assert Lake(small_lake).splits() == {TILE: ["train"], LAYOUT: ["train"]}
 
 
 def test_an_open_dataset_gives_its_own_version_or_an_error(tmp_path):
