@@ -8,7 +8,8 @@ from pydantic import Field
 
 from graphlake.assets.partitions import collections
 from graphlake.assets.resource import LakeSession
-from graphlake.errors import require_extra
+from graphlake.errors import GraphlakeError, require_extra
+from graphlake.storage import is_url
 from graphlake.tables.ingest import LAYOUT_CHOICES, LAYOUT_CONFIGS, TILE_CONFIGS
 from graphlake.tables.normalizers import NORMALIZERS
 from graphlake.tables.pruning import PRUNED_EDGES, PRUNED_NODES
@@ -36,6 +37,8 @@ def ranker(context: dg.AssetExecutionContext, config: RankerConfig, lake: LakeSe
     def report(progress: str) -> None:
         print(f"{context.partition_key}: {progress}", file=sys.stderr)
 
+    if config.out and is_url(config.out):
+        raise GraphlakeError(f"{config.out} is a URL, but models are written to a local disk.")
     out = Path(config.out or models_folder(lake.lake))
     trained = train_reference(Lake(lake.lake.root), context.partition_key, out, config.steps, config.seed, report)
     return dg.MaterializeResult(

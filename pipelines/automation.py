@@ -68,8 +68,10 @@ def _is_busy(instance: dg.DagsterInstance) -> bool:
 
 def _survey(resource: LakeResource) -> Survey | dg.SkipReason:
     try:
-        survey = Survey(LakeFolder.at(resource.path), STAGES, resource.request())
-        survey.collections()
+        lake = LakeFolder.at(resource.path)
+        with lake.storage.snapshot(lake.root):
+            survey = Survey(lake, STAGES, resource.request())
+            survey.stale()  # The survey keeps what this reads.
     except GraphlakeError as error:
         return dg.SkipReason(str(error))
     return survey

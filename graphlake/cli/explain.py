@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from graphlake.cli.options import lake_option
+from graphlake.cli.options import LocalPath, lake_option
 from graphlake.naming import SPLITS, TPU_COLLECTIONS
 from graphlake.text import printable
 
@@ -31,8 +31,22 @@ class _Explain(click.Command):
     metavar="NODE_ID...",
     help="Say which outputs cannot be computed if these nodes are missing.",
 )
-@click.option("--svg", is_flag=False, flag_value=_STDOUT, metavar="[FILE]", help="Draw the neighbourhood as SVG.")
-@click.option("--dot", is_flag=False, flag_value=_STDOUT, metavar="[FILE]", help="Draw it for Graphviz.")
+@click.option(
+    "--svg",
+    type=LocalPath(allow_dash=True),
+    is_flag=False,
+    flag_value=_STDOUT,
+    metavar="[FILE]",
+    help="Draw the neighbourhood as SVG.",
+)
+@click.option(
+    "--dot",
+    type=LocalPath(allow_dash=True),
+    is_flag=False,
+    flag_value=_STDOUT,
+    metavar="[FILE]",
+    help="Draw it for Graphviz.",
+)
 @click.option("--collection", type=click.Choice(TPU_COLLECTIONS), help="Where several graphs have this id.")
 @click.option("--split", type=click.Choice(SPLITS), help="Likewise.")
 @lake_option

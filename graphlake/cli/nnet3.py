@@ -1,17 +1,17 @@
 """`graphlake nnet3`: questions about Kaldi nnet3 networks."""
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from graphlake.cli.nnet3_computations import accesses, print_
+from graphlake.cli.options import PathOrUrl
 
 if TYPE_CHECKING:
     from graphlake.nnet3.request import Request
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FILE = PathOrUrl(exists=True, dir_okay=False)
 _FRAMES = re.compile(r"(?:(.+)=)?(-?\d{1,9})(?:(?::|\.\.|…)(-?\d{1,9})(?::([1-9]\d{0,8}))?)?")
 _FRAMES_METAVAR = "[NAME=]FIRST[:LAST[:STEP]]"
 
@@ -41,7 +41,7 @@ def nnet3() -> None:
 
 @nnet3.command()
 @click.argument("model", type=_FILE)
-def info(model: Path) -> None:
+def info(model: str) -> None:
     """Show a network's context, orphans and nodes."""
     from graphlake.nnet3.model import read_network
     from graphlake.nnet3.reports import network_summary
@@ -71,8 +71,8 @@ def info(model: Path) -> None:
 @click.option("--sequences", type=click.IntRange(min=1), help="How many sequences have these times.  [default: 1]")
 @click.option("--json", "as_json", is_flag=True, help="Print the flags and the whole pruned graph as JSON.")
 def graph(
-    model: Path,
-    request_file: Path | None,
+    model: str,
+    request_file: str | None,
     inputs: list[Frames],
     outputs: list[Frames],
     sequences: int | None,

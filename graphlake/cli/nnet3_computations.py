@@ -1,11 +1,11 @@
 """The `graphlake nnet3` commands that read compiled computations."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from graphlake.cli.options import PathOrUrl
 from graphlake.text import counted, printable
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FILE = PathOrUrl(exists=True, dir_okay=False)
 _cache_argument = click.argument("cache", type=_FILE)
 _model_option = click.option(
     "--model", type=_FILE, required=True, help="The config, .raw or .mdl file that CACHE was compiled for."
@@ -25,7 +25,7 @@ _model_option = click.option(
 @_cache_argument
 @_model_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with Kaldi's field names.")
-def accesses(cache: Path, model: Path, as_json: bool) -> None:
+def accesses(cache: str, model: str, as_json: bool) -> None:
     """Show when each matrix is allocated, touched and freed, and the peak memory.
 
     CACHE is a computation cache or one bare computation: binary or text, gzipped or not.
@@ -45,7 +45,7 @@ def accesses(cache: Path, model: Path, as_json: bool) -> None:
 @click.command("print")
 @_cache_argument
 @_model_option
-def print_(cache: Path, model: Path) -> None:
+def print_(cache: str, model: str) -> None:
     """Print compiled computations as Kaldi does.
 
     CACHE is a computation cache or one bare computation: binary or text, gzipped or not.
@@ -57,7 +57,7 @@ def print_(cache: Path, model: Path) -> None:
         click.echo(text if is_bare else f"==== computation {number}\n{text}", nl=False)
 
 
-def _for_each_computation(cache: Path, model: Path, work: "Callable[[Entry, Network], T]") -> tuple[list[T], bool]:
+def _for_each_computation(cache: str, model: str, work: "Callable[[Entry, Network], T]") -> tuple[list[T], bool]:
     """The results, and whether the file holds just a bare computation."""
     from graphlake.nnet3.cache import read_cache
     from graphlake.nnet3.model import read_network

@@ -1,8 +1,28 @@
 """Options that several commands share."""
 
+from typing import Any
+
 import click
 
 from graphlake.naming import COLLECTIONS
+from graphlake.storage import is_url
+
+
+class LocalPath(click.Path):
+    """Click alone would take a URL for a folder named `s3:`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if is_url(str(value)):
+            self.fail(f"{value} is a URL, but this must be on a local disk.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+class PathOrUrl(click.Path):
+    """A URL is checked when it is read."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if is_url(str(value)) else super().convert(value, param, ctx)
+
 
 lake_option = click.option(
     "--lake",

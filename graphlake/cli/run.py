@@ -42,7 +42,9 @@ def run(
     if split and not source:
         raise click.UsageError("--split describes a SOURCE, so name one.")
     if workers and scheduler:
-        raise click.UsageError("--workers counts local processes, so it cannot go with --scheduler.")
+        if click.get_current_context().get_parameter_source("scheduler") != click.core.ParameterSource.ENVIRONMENT:
+            raise click.UsageError("--workers counts local processes, so it cannot go with --scheduler.")
+        scheduler = None
     request = Request(
         sources=[source] if source else [],
         with_remembered=not source,

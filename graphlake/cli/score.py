@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from graphlake.cli.options import lake_option
+from graphlake.cli.options import LocalPath, lake_option
 from graphlake.naming import TPU_COLLECTIONS
 from graphlake.text import counted
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FILE = LocalPath(exists=True, dir_okay=False, path_type=Path)
 
 
 def _files_by_collection(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from graphlake.cli.options import lake_option
+from graphlake.cli.options import LocalPath, lake_option
 from graphlake.errors import GraphlakeError, require_extra
 from graphlake.naming import TPU_COLLECTIONS
 from graphlake.text import printable
@@ -28,9 +28,9 @@ from graphlake.training.defaults import DEFAULT_STEPS, TORCH_MODULES, models_fol
 )
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, resolve_path=True),
+    type=LocalPath(file_okay=False, resolve_path=True),
     metavar="DIR",
-    help="Where to write.  [default: _graphlake/models in the lake]",
+    help="Where to write.  [default: _graphlake/models in the lake; for S3, in your cache folder]",
 )
 def train(lake: str, collections: tuple[str, ...], steps: int, seed: int, out: str | None) -> None:
     """Train the reference model, one for each collection.

@@ -15,6 +15,7 @@ import numpy as np
 
 from graphlake.arrays import Array, Floats, Ints
 from graphlake.errors import BadFileError
+from graphlake.storage import storage_for
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ _ARRAY_TYPES = {b"FV ": ("<f4", 1), b"DV ": ("<f8", 1), b"FM ": ("<f4", 2), b"DM
 def read_file(path: str | Path, parse: Callable[[bytes], T]) -> T:
     """Parse a file, which may be gzipped, and name it in errors."""
     with naming(path):
-        return parse(inflated(Path(path).read_bytes()))
+        return parse(inflated(storage_for(str(path)).read(str(path))))
 
 
 @contextmanager
