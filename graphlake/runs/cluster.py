@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import logging
+import operator
+import pickle
 import queue
 import socket
 import time
@@ -11,6 +13,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from typing import Any, TypeVar
 
@@ -51,7 +54,7 @@ class _Surroundings:
     sources: list[str]
     release: tuple[str, dict[str, int]]
 
-    def run(self, call: Callable[[], T]) -> T:
+    def require(self) -> None:
         try:
             lack = self._lack()
         except (GraphlakeError, OSError) as error:
@@ -61,7 +64,6 @@ class _Surroundings:
                 f"A Dask worker on {socket.gethostname()} {lack}. Every worker needs the same graphlake, "
                 "and the lake and the sources on S3 or on a shared disk, at the same paths."
             )
-        return call()
 
     def _lack(self) -> str | None:
         if _release() != self.release:
@@ -106,10 +108,9 @@ class ClusterWorkers(Workers):
                     advance(work[index].size)
                 ended.put(index)
 
-            # A key of its own, and arguments out of sight: Dask must neither reuse a result nor look into a shard.
-            call, key = _Call(surroundings, work[index].call), f"{label}-{uuid.uuid4().hex}"
-            turn = next(self._turns)
-            future = client.submit(call, key=key, priority=-turn if ahead else 1 / turn)
+            call, turn = _sealed(partial(_attempt, surroundings, work[index].call)), next(self._turns)
+            key = f"{label}-{uuid.uuid4().hex}"  # Of its own, so that Dask never reuses a result.
+            future = client.submit(operator.call, call, key=key, priority=-turn if ahead else 1 / turn)
             future.add_done_callback(finished)
             return future
 
@@ -130,15 +131,7 @@ class ClusterWorkers(Workers):
             raise ClusterError(f"Cannot reach a Dask scheduler at {self._address}: {error}") from error
         self._connection = client, surroundings
         self._lake.save(_TOKEN, surroundings.token)
-        self._require_graphlake(client)
         return self._connection
-
-    def _require_graphlake(self, client: Any) -> None:
-        """A worker that is sent a task which it cannot unpickle dies of it, whereas `run` reports the error."""
-        self._wait_for_a_worker(client)
-        for worker, answer in client.run(_release, on_error="return").items():
-            if isinstance(answer, ImportError | AttributeError):
-                raise self._cannot_load(f"{worker}: {answer}")
 
     def _gather(self, client: Any, label: str, futures: list[Any], ended: queue.SimpleQueue[int]) -> list[Any]:
         results: dict[int, Any] = {}
@@ -174,8 +167,10 @@ class ClusterWorkers(Workers):
             ) from error
         except CancelledError as error:
             raise self._lost() from error
-        except (AttributeError, ImportError, RuntimeError) as error:
-            raise self._cannot_load(str(error).partition("\n")[0]) from error
+        except (AttributeError, ImportError, TypeError) as error:
+            raise ClusterError(
+                f"A Dask worker cannot load this run's code ({error}). Install the same graphlake for every worker."
+            ) from error
 
     def _wait_for_a_worker(self, client: Any) -> None:
         if self._has_workers(client):
@@ -199,26 +194,24 @@ class ClusterWorkers(Workers):
         if client.status != "running":
             raise self._lost()
 
-    def _cannot_load(self, cause: str) -> ClusterError:
-        return ClusterError(
-            f"The cluster at {self._address} cannot load this run's code ({cause}). "
-            "Install the same graphlake for the scheduler and every worker."
-        )
-
     def _lost(self) -> ClusterError:
         return ClusterError(f"Lost the Dask scheduler at {self._address}. Finished shards are kept; run again.")
 
 
-class _Call:
-    def __init__(self, surroundings: _Surroundings, call: Callable[[], object]) -> None:
-        self._surroundings, self._call = surroundings, call
+def _attempt(surroundings: _Surroundings, call: Callable[[], object]) -> object:
+    """Failures are returned, and bare: Dask waits for ever on a traceback or a cause that it cannot pickle."""
+    try:
+        surroundings.require()
+        return call()
+    except (GraphlakeError, OSError) as error:
+        error.__cause__ = error.__context__ = None
+        return error.with_traceback(None)
+    except Exception:
+        return RuntimeError(f"A shard failed on {socket.gethostname()}:\n{traceback.format_exc()}")
 
-    def __call__(self) -> object:
-        """Failures are returned, and bare: Dask waits for ever on a traceback or a cause that it cannot pickle."""
-        try:
-            return self._surroundings.run(self._call)
-        except (GraphlakeError, OSError) as error:
-            error.__cause__ = error.__context__ = None
-            return error.with_traceback(None)
-        except Exception:
-            return RuntimeError(f"A shard failed on {socket.gethostname()}:\n{traceback.format_exc()}")
+
+def _sealed(call: Callable[[], object]) -> object:
+    """Unpickled by the task itself: a worker that cannot unpickle a message dies, whereas a task only fails."""
+    from dask.task_spec import Task
+
+    return Task(None, pickle.loads, pickle.dumps(call))

@@ -1,0 +1,148 @@
+import os
+import subprocess
+import tarfile
+from pathlib import Path
+
+import dagster as dg
+import numpy as np
+import pytest
+
+from graphlake import Lake
+from graphlake.assets.resource import LakeResource
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.stage import Stages
+from graphlake.pipelines.automation import source_sensor
+from graphlake.stages.ingest import INGEST
+from graphlake.storage import storage_for
+from graphlake.submission import write_submission
+from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
+from tests.lakes import build, graphlake, save
+from tests.nnet3.networks import TDNN
+from tests.servers import (
+    assert_equals_a_local_run,
+    before_each_request,
+    copy_tree,
+    python,
+    recorded_requests,
+    small_source,
+    urls_under,
+)
+
+pytestmark = pytest.mark.integration
+storage = storage_for("s3://")
+# Every stage is published alike, and the test server is slow.
+INGEST_ALONE = Stages(INGEST)
+WRITER = """
+import sys
+from graphlake.lake.stage import Stages
+from graphlake.stages.ingest import INGEST
+from tests.lakes import build
+
+print("ready", flush=True)
+sys.stdin.read()
+print(build(*sys.argv[1:], stages=Stages(INGEST)).warnings)
+"""
+
+
+def files_in_manifests(url):
+    lake = LakeFolder(url)
+    [collection] = lake.collections()
+    manifest = lake.manifest(INGEST.name, collection)
+    return {path for table in INGEST.writes for path in lake.paths_of(table, collection, manifest)}
+
+
+def succeed(*arguments):
+    result = graphlake(*arguments)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_every_command_and_the_reader_use_a_lake_on_s3(bucket, tmp_path):
+    local, source, lake = tmp_path / "npz", f"{bucket}/npz", f"{bucket}/lake"
+    arrays = tile_graph(0)
+    save(local / "tile/xla/train/kernel.npz", arrays)
+    assert f"{lake} holds 1 file" in succeed("run", copy_tree(local, source), "--lake", lake, "--workers", 1)
+    with recorded_requests() as requests:
+        assert "Up to date" in succeed("run", "--lake", lake)
+    assert len(requests) <= 20, requests
+
+    assert f"Source: {source}" in succeed("status", "--lake", lake)
+    assert "compared 1 graph" in succeed("verify", "--lake", lake, "--workers", 1)
+    assert "kernel (tile-xla, train)" in succeed("explain", "kernel", 0, "--lake", lake)
+    succeed("export", f"{bucket}/out", "--lake", lake, "--workers", 1)
+    with storage.open(f"{bucket}/out/npz/tile/xla/train/kernel.npz") as file, np.load(file) as exported:
+        assert [name for name in arrays if not np.array_equal(arrays[name], exported[name])] == []
+    write_submission(tmp_path / "best.csv", {"tile-xla": {"kernel": arrays["config_runtime"]}})
+    assert "1 with runtimes to score" in succeed("score", tmp_path / "best.csv", "--lake", lake)
+
+    reader = Lake(lake)
+    assert reader.table("nodes").collect()["opcode"].to_list() == arrays["node_opcode"].tolist()
+    assert np.array_equal(reader.dataset("tile-xla", "train")["kernel"].runtime_ns, arrays["config_runtime"])
+
+    with recorded_requests() as requests, dg.DagsterInstance.ephemeral() as instance:
+        tick = source_sensor(LakeResource(path=lake), 30).evaluate_tick(dg.build_sensor_context(instance))
+    assert tick.skip_message == "Every collection is up to date."
+    assert len(requests) <= 20, requests
+    assert "Forgot" in succeed("forget", f"{source}/", "--lake", lake)
+
+
+def test_nnet3_commands_read_objects(bucket):
+    storage.write(f"{bucket}/nnet.config", TDNN.encode())
+    assert "context" in succeed("nnet3", "info", f"{bucket}/nnet.config")
+    assert f"{bucket}/absent" in graphlake("nnet3", "info", f"{bucket}/absent").stderr
+
+
+def test_a_lake_follows_changes_to_files_and_archives(bucket, tmp_path):
+    local, source, lake = small_source(tmp_path / "npz"), f"{bucket}/npz", f"{bucket}/lake"
+    build(copy_tree(local, source), lake, stages=INGEST_ALONE)
+
+    save(local / "layout/xla/random/train/model_0.npz", layout_graph(7))
+    (local / "layout/xla/random/train/model_1.npz").unlink()
+    storage.remove(source)
+    with storage.create(f"{source}/all.tar") as file, tarfile.open(fileobj=file, mode="w") as archive:
+        archive.add(local / "layout", "layout")
+    storage.write(f"{lake}/nodes/notes.txt", b"a stray file")
+    build(source, lake, stages=INGEST_ALONE)
+    assert_equals_a_local_run(lake, local, tmp_path, INGEST_ALONE)
+    assert {url for url in urls_under(lake) if url.endswith((".parquet", ".txt"))} == files_in_manifests(lake)
+
+
+def test_manifests_name_only_objects_that_exist_wherever_publishing_is_cut(bucket, tmp_path):
+    path, lake = save(tmp_path / "npz/model.npz", layout_graph(0)), f"{bucket}/lake"
+    build(path.parent, lake, stages=INGEST_ALONE)
+    save(path, layout_graph(1))
+    cuts = [
+        lambda operation, key: operation == "CopyObject" and "/edges/" in key,
+        lambda operation, key: operation == "PutObject" and "/manifests/" in key,
+        lambda operation, key: operation == "DeleteObjects",
+    ]
+    for is_cut in cuts:
+
+        def cut(operation, arguments, is_cut=is_cut):
+            if is_cut(operation, arguments.get("Key", "")):
+                raise ConnectionResetError("cut")
+
+        with before_each_request(cut), pytest.raises(OSError, match="cut"):
+            build(path.parent, lake, stages=INGEST_ALONE)
+        assert files_in_manifests(lake) < set(urls_under(lake))
+    build(path.parent, lake, stages=INGEST_ALONE)
+    assert_equals_a_local_run(lake, path.parent, tmp_path, INGEST_ALONE)
+
+
+def test_two_writers_on_two_machines_take_turns(bucket, tmp_path):
+    lake, sources = f"{bucket}/lake", tmp_path / "sources"
+
+    def start(seed):
+        source = save(sources / str(seed) / f"model_{seed}.npz", layout_graph(seed)).parent
+        environment = os.environ | {"XDG_CACHE_HOME": f"{tmp_path}/cache-{seed}"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return python("-c", WRITER, source, lake, cwd=Path(__file__).parents[2], env=environment, **pipes)
+
+    with start(0) as first, start(1) as second:
+        assert first.stdout.readline() == second.stdout.readline() == "ready\n"
+        first.stdin.close()
+        second.stdin.close()
+        warnings = first.stdout.read() + second.stdout.read()
+        assert (first.wait(), second.wait()) == (0, 0)
+    assert "Waiting for another run" in warnings
+    assert_equals_a_local_run(lake, sources, tmp_path, INGEST_ALONE)

@@ -1,0 +1,89 @@
+import os
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from graphlake.lake.folder import LakeFolder
+from graphlake.storage.s3_lease import Lease
+from tests.servers import before_each_request, python
+
+pytestmark = pytest.mark.integration
+
+HOLDER = """
+import sys
+from graphlake.lake.folder import LakeFolder
+from graphlake.storage import s3_lease
+
+s3_lease.LEASE_SECONDS = float(sys.argv[2])
+lake = LakeFolder(sys.argv[1])
+with lake.lock(print):
+    print("holding", flush=True)
+    input()
+    try:
+        lake.save("note", "from the first holder")
+        print("saved")
+    except OSError as error:
+        print(error)
+"""
+
+
+@contextmanager
+def holder(lake, lease_seconds, cache=None):
+    """A process that holds the lock, and writes when given a line. With another cache, it is as on another machine."""
+    environment = os.environ | ({"XDG_CACHE_HOME": str(cache)} if cache else {})
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with python("-c", HOLDER, lake.root, lease_seconds, env=environment, **pipes) as process:
+        assert process.stdout.readline() == "holding\n"
+        yield process
+
+
+def test_a_live_holder_keeps_the_lock_beyond_one_lease_and_frees_it_at_once(bucket, tmp_path):
+    lake = LakeFolder(bucket)
+    with holder(lake, 3, tmp_path / "elsewhere") as first:
+        time.sleep(5)
+        assert not Lease(lake.private("lock")).take("")
+        assert first.communicate("\n")[0] == "saved\n"
+    with lake.lock(lambda: pytest.fail("had to wait")):
+        assert lake.load("note", str) == "from the first holder"
+
+
+def test_a_holder_that_stalls_loses_the_lock_and_writes_no_more(bucket, tmp_path):
+    lake, waits = LakeFolder(bucket), []
+    with holder(lake, 2, tmp_path / "elsewhere") as first:
+        first.send_signal(signal.SIGSTOP)
+        with lake.lock(lambda: waits.append(True)):
+            lake.save("note", "from the second holder")
+            first.send_signal(signal.SIGCONT)
+            assert "has lost the lock" in first.communicate("\n")[0]
+            assert not Lease(lake.private("lock")).take("")
+    assert waits
+    assert lake.load("note", str) == "from the second holder"
+
+
+def test_a_killed_holder_on_this_machine_is_not_waited_for(bucket):
+    lake = LakeFolder(bucket)
+    with holder(lake, 3600):
+        pass
+    assert not Lease(lake.private("lock")).take("")
+    with lake.lock(lambda: pytest.fail("had to wait")):
+        lake.save("note", "from the second holder")
+    assert lake.load("note", str) == "from the second holder"
+
+
+@pytest.mark.parametrize("was_released", [False, True])
+def test_of_two_who_find_the_lock_free_one_gets_it(bucket, was_released):
+    slow, quick, rivals = Lease(f"{bucket}/lock"), Lease(f"{bucket}/lock"), ["yet to come"]
+    if was_released:
+        quick.release()
+
+    def overtake(operation, arguments):
+        if operation == "PutObject" and rivals:
+            rivals.clear()
+            assert quick.take("")
+
+    with before_each_request(overtake):
+        assert not slow.take("")
+    assert not rivals
