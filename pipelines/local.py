@@ -7,6 +7,7 @@ import dagster as dg
 from graphlake.assets.model import ranker
 from graphlake.assets.registry import SOURCE_ASSETS, TABLE_ASSETS
 from graphlake.lake.stage import Stage
+from graphlake.pipelines.event_log import keep_connections_open
 from graphlake.pipelines.home import dagster_home
 from graphlake.pipelines.jobs import asset_keys, build_lake, train_ranker
 from graphlake.runs.session import Session
@@ -20,6 +21,7 @@ class LocalRuns:
 
     def __init__(self, session: Session) -> None:
         self._instance = dg.DagsterInstance.from_config(str(dagster_home(session.lake)))
+        keep_connections_open(self._instance)
         self._definitions = dg.Definitions(
             assets=[*SOURCE_ASSETS, *TABLE_ASSETS, ranker],
             jobs=[build_lake, train_ranker],
