@@ -9,11 +9,16 @@ from click.testing import CliRunner
 from graphlake.cli.main import main
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.observer import Observer
+from graphlake.lake.parquet import ShardWriter, columns_of
+from graphlake.lake.stage import Stages
 from graphlake.lake.workers import Workers
 from graphlake.runs.session import open_session
 from graphlake.runs.survey import Request
 from graphlake.runs.update import update
 from graphlake.stages.registry import STAGES
+
+CORE = Stages(*map(STAGES.named, ["ingest", "nnet3_ingest", "rejections", "prune", "counts", "statistics"]))
+"""Enough for tests of the machinery, and quicker."""
 
 
 class Record(Observer):
@@ -79,3 +84,24 @@ def parquet_files(lake):
     """Path → inode and time, which change if the file is written again."""
     found = ((path, path.stat()) for path in Path(lake).rglob("*.parquet"))
     return {str(path.relative_to(lake)): (status.st_ino, status.st_mtime_ns) for path, status in found}
+
+
+def graph_ids(lake, name="graphs"):
+    return sorted(set(table(lake, name)["graph_id"]))
+
+
+def rejected(lake):
+    """File name → cause."""
+    return {Path(path).name: cause for path, cause in table(lake, "rejected_files")["source_path", "cause"].rows()}
+
+
+def spoil(monkeypatch, name, change):
+    """As a bug would, pass a table's rows through `change` on their way to the file."""
+    write = ShardWriter.write
+
+    def spoiled(writer, declared, rows):
+        if declared.name == name:
+            rows = change(pl.from_arrow(declared.rows(rows if isinstance(rows, dict) else columns_of(rows)))).to_arrow()
+        write(writer, declared, rows)
+
+    monkeypatch.setattr(ShardWriter, "write", spoiled)

@@ -34,7 +34,7 @@ class ShardRecord(msgspec.Struct, frozen=True):
     @property
     def version(self) -> str:
         """What later stages depend on."""
-        return digest_of(self.fingerprint, self.notes)
+        return digest_of(self.fingerprint, {table: file.digest for table, file in self.files.items()})
 
 
 class Manifest(msgspec.Struct, frozen=True):

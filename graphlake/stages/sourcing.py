@@ -19,8 +19,6 @@ from graphlake.storage import storage_for
 class SourceNotes(msgspec.Struct):
     held: dict[str, str] = {}
     """By a file's graph id, the version of the content that its rows come from."""
-    carried: list[str] = []
-    """The graphs whose rows were copied from the shard's previous files."""
     rejected: list[Rejection] = []
     warnings: list[str] = []
 
@@ -83,7 +81,6 @@ def ingest_sources(
 
     carried = {graph_id: held for graph_id, held in payload.previously_held.items() if graph_id in failures}
     if carried and _are_intact(payload.previous_digests):
-        notes.carried = sorted(carried)
         notes.held |= carried
         _carry(job, payload.tables, lambda graph_id: file_id_of(graph_id) in carried)
     for file, failure in failures.values():

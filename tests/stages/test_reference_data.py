@@ -1,0 +1,27 @@
+"""The real files, judged by a checker that shares no code with graphlake."""
+
+import subprocess
+import sys
+
+from tests.lakes import CORE, build, table
+from tests.reference import DATA, SHARED, needs_reference_data
+
+pytestmark = needs_reference_data
+
+
+def check(source, lake):
+    result = subprocess.run(
+        [sys.executable, SHARED / "tools/check_lake.py", source, lake], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+
+
+def test_real_files(real_lake):
+    check(DATA / "tpugraphs/npz", real_lake)
+    assert table(real_lake, "removed_nodes").is_empty()
+
+
+def test_pruning_gives_xlas_answers(tmp_path):
+    build(DATA / "dead_code", tmp_path, stages=CORE)
+    check(DATA / "dead_code", tmp_path)
+    assert len(table(tmp_path, "removed_nodes")) > 0
