@@ -120,7 +120,9 @@ def assert_equals_a_local_run(lake, source, scratch, stages=STAGES):
     """`source` is a local copy of what went into the lake."""
     scratch = Path(scratch, uuid.uuid4().hex)
     build(source, scratch / "local", stages=stages)
-    assert_same_tables(copy_tree(lake, scratch / "copy"), scratch / "local", ignoring=["source_path"], stages=stages)
+    assert_same_tables(
+        copy_tree(lake, scratch / "copy"), scratch / "local", ignoring=["source_path", "model_path"], stages=stages
+    )
     assert not urls_under(f"{lake}/_graphlake/staging")
 
 

@@ -212,6 +212,7 @@ def _attempt(surroundings: _Surroundings, call: Callable[[], object]) -> object:
 
 def _sealed(call: Callable[[], object]) -> object:
     """Unpickled by the task itself: a worker that cannot unpickle a message dies, whereas a task only fails."""
+    import cloudpickle  # As the local pool does: a stage may hold a lambda.
     from dask.task_spec import Task
 
-    return Task(None, pickle.loads, pickle.dumps(call))
+    return Task(None, pickle.loads, cloudpickle.dumps(call))

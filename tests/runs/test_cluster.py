@@ -82,7 +82,7 @@ def test_the_resource_takes_a_scheduler_and_urls_and_no_rows_travel(bucket, clus
 def test_equal_calls_are_each_run_and_errors_come_back(cluster, tmp_path):
     cluster.add_worker()
     with workers_of(cluster, tmp_path) as workers:
-        ahead = workers.start("same", [Work(uuid.uuid4, 1)] * 2, ahead=True)
+        ahead = workers.start("same", [Work(lambda: uuid.uuid4(), 1)] * 2, ahead=True)
         assert len({*workers.start("same", [Work(uuid.uuid4, 1)] * 2)(), *ahead()}) == 4
         with pytest.raises(FileNotFoundError, match="absent"):
             workers.start("failing", [Work((tmp_path / "absent").read_text, 1)])()
