@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from graphlake.arrays import Array
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -26,3 +28,10 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
         return compiled()(*args, **kwargs)
 
     return call
+
+
+def read_only(array: Array) -> Array:
+    """A view for a kernel's input. Numba would compile twice for arrays that are only sometimes writable."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

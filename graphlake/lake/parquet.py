@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from graphlake.digest import content_digest
 from graphlake.lake.manifest import FileRecord
-from graphlake.lake.schema import Table
+from graphlake.lake.schema import Column, Table
 from graphlake.storage import storage_for
 
 ROW_GROUP_ROWS = 1 << 17
@@ -92,6 +92,10 @@ def columns_of(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
     return dict(zip(rows.column_names, rows.columns, strict=True))
 
 
+def _leaf_path(column: Column) -> str:
+    return f"{column.name}.list.element" if pa.types.is_list(column.type) else column.name
+
+
 class _DiscardedError(Exception):
     pass
 
@@ -106,7 +110,7 @@ class _OpenFile:
                     self._file,
                     table.schema,
                     compression="zstd",
-                    use_dictionary=[column.name for column in table.columns if column.repetitive],
+                    use_dictionary=[_leaf_path(column) for column in table.columns if column.repetitive],
                     write_statistics=list(table.key),
                     write_batch_size=1 << 16,
                 )

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from graphlake.arrays import Array, Floats, Ints
-from graphlake.kernel import kernel
+from graphlake.kernel import kernel, read_only
 
 _SMALL_VALUES = 4096
 
@@ -65,8 +65,7 @@ class ValueCounter:
         self._others: list[Histogram] = []
 
     def add(self, values: Array) -> None:
-        column = np.ascontiguousarray(values, np.float32).view()
-        column.flags.writeable = False  # So that the kernel is compiled for one type only.
+        column = read_only(np.ascontiguousarray(values, np.float32))
         others = np.empty(len(column), np.float32)
         if found := _count_small(column, self._small, others):
             self._others.append(Histogram(*np.unique(others[:found], return_counts=True)))

@@ -77,7 +77,7 @@ LAYOUT_CONFIGS = Table(
     columns=(
         *_CONFIG,
         _FINGERPRINT,
-        Column("choices", list_of(pa.uint16()), "The `choice` that each slot takes, slot 0 first.", repetitive=False),
+        Column("choices", list_of(pa.uint16()), "The `choice` that each slot takes, slot 0 first."),
     ),
 )
 

@@ -5,7 +5,7 @@ from typing import IO
 import numpy as np
 
 from graphlake.arrays import Array, Ints
-from graphlake.kernel import kernel
+from graphlake.kernel import kernel, read_only
 
 _EMPTY = -1
 
@@ -42,7 +42,7 @@ class _FirstRows:
         self._hashes = np.empty(num_rows, np.int64)
 
     def extend(self, words: Ints, start: int) -> Ints:
-        words.flags.writeable = False  # So that the kernel is compiled for one type only.
+        words = read_only(words)
         groups = np.empty(len(words) - start, np.int32)
         _hash_rows(words, start, self._hashes)
         _group_rows(words, start, self._hashes, self._index, groups)
