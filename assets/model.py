@@ -10,9 +10,8 @@ from graphlake.assets.partitions import collections
 from graphlake.assets.resource import LakeSession
 from graphlake.errors import GraphlakeError, require_extra
 from graphlake.storage import is_url
-from graphlake.tables.ingest import LAYOUT_CHOICES, LAYOUT_CONFIGS, TILE_CONFIGS
+from graphlake.tables.ingest import LAYOUT_CONFIGS
 from graphlake.tables.normalizers import NORMALIZERS
-from graphlake.tables.pruning import PRUNED_EDGES, PRUNED_NODES
 from graphlake.training.defaults import DEFAULT_STEPS, TORCH_MODULES, models_folder
 
 
@@ -23,7 +22,7 @@ class RankerConfig(dg.Config):
 
 
 @dg.asset(
-    deps=[t.name for t in (PRUNED_NODES, PRUNED_EDGES, TILE_CONFIGS, LAYOUT_CONFIGS, LAYOUT_CHOICES, NORMALIZERS)],
+    deps=[LAYOUT_CONFIGS.name, NORMALIZERS.name],
     partitions_def=collections,
     group_name="training",
     kinds={"pytorch"},

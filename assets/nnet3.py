@@ -12,6 +12,7 @@ nnet3_files = dg.AssetSpec(
     "nnet3_files",
     description="Folders that hold a Kaldi nnet3 model, and computation caches or request files for it.",
     group_name="sources",
+    kinds={"kaldi"},
 )
 
 

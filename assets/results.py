@@ -5,6 +5,7 @@ from typing import Any
 
 import dagster as dg
 
+from graphlake.assets.specs import column_schema
 from graphlake.lake.builder import Build
 from graphlake.lake.checks import Check
 from graphlake.lake.schema import Table
@@ -38,6 +39,7 @@ def results_of(
 def _metadata(build: Build, table: Table) -> dict[str, Any]:
     manifest = build.manifest
     metadata: dict[str, Any] = {
+        "dagster/column_schema": column_schema(table),
         "dagster/partition_row_count": manifest.rows(table),
         "dagster/row_count": build.rows_in_lake(table),
         "dagster/uri": printable(build.lake.collection_folder(table, build.collection)),

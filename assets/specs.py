@@ -14,7 +14,7 @@ from graphlake.stages.registry import STAGES
 
 def declared(stage: Stage, group: str, sources: Sequence[dg.AssetSpec] = ()) -> dict[str, Any]:
     """The arguments of `multi_asset` for a stage: one asset for each table, with its checks."""
-    deps = [*(source.key for source in sources), *(dg.AssetKey(table.name) for table in STAGES.public_inputs(stage))]
+    deps = [*(source.key for source in sources), *(dg.AssetKey(table.name) for table in STAGES.nearest_inputs(stage))]
     specs = [
         dg.AssetSpec(
             table.name,
@@ -24,7 +24,7 @@ def declared(stage: Stage, group: str, sources: Sequence[dg.AssetSpec] = ()) -> 
             kinds={"parquet"},
             code_version=str(stage.version),
             partitions_def=collections,
-            metadata={"dagster/column_schema": _column_schema(table)},
+            metadata={"dagster/column_schema": column_schema(table)},
         )
         for table in stage.public_tables
     ]
@@ -39,7 +39,7 @@ def declared(stage: Stage, group: str, sources: Sequence[dg.AssetSpec] = ()) -> 
     return {"specs": specs, "check_specs": checks, "can_subset": True}
 
 
-def _column_schema(table: Table) -> dg.TableSchema:
+def column_schema(table: Table) -> dg.TableSchema:
     return dg.TableSchema(
         [
             dg.TableColumn(c.name, c.type_name, c.description, dg.TableColumnConstraints(nullable=c.nullable))

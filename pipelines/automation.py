@@ -23,13 +23,15 @@ Ticks = Iterator[dg.RunRequest | dg.SkipReason]
 
 def daily_schedule(lake: LakeResource, cron: str) -> dg.ScheduleDefinition:
     @dg.schedule(job=build_lake, cron_schedule=cron, default_status=dg.DefaultScheduleStatus.RUNNING)
-    def daily_build() -> Ticks:
+    def daily_build(context: dg.ScheduleEvaluationContext) -> Ticks:
         """Builds each collection that is out of date."""
         survey = _survey(lake)
         if isinstance(survey, dg.SkipReason):
             yield survey
         elif stale := survey.stale():
-            yield from (_run_request(collection, stages) for collection, stages in stale.items())
+            yield from (
+                _run_request(c, stages, f"{c} {context.scheduled_execution_time}") for c, stages in stale.items()
+            )
         else:
             yield _nothing_to_do(survey)
 
@@ -77,9 +79,9 @@ def _survey(resource: LakeResource) -> Survey | dg.SkipReason:
     return survey
 
 
-def _run_request(collection: str, stale: list[Stage]) -> dg.RunRequest:
+def _run_request(collection: str, stale: list[Stage], run_key: str | None = None) -> dg.RunRequest:
     used = [stage for stage in stale if collection in stage.collections]
-    return dg.RunRequest(partition_key=collection, asset_selection=asset_keys(used) or None)
+    return dg.RunRequest(run_key, partition_key=collection, asset_selection=asset_keys(used) or None)
 
 
 def _nothing_to_do(survey: Survey) -> dg.SkipReason:

@@ -1,10 +1,17 @@
 """Dagster's home for a lake: its configuration and its run history."""
 
+import contextlib
 from importlib import resources
 from pathlib import Path
 
+import platformdirs
+
+from graphlake.digest import digest_of
 from graphlake.lake.folder import LakeFolder
 from graphlake.storage import storage_for
+
+# Dagster takes its home for a glob and for part of a URL. With one of these, it would miss its configuration.
+_MISREAD = frozenset("*?[]%#")
 
 
 def dagster_home(lake: LakeFolder) -> Path:
@@ -12,4 +19,11 @@ def dagster_home(lake: LakeFolder) -> Path:
     home = Path(lake.local("dagster"))
     if not (config := home / "dagster.yaml").exists():
         storage_for(str(config)).write(str(config), resources.files(__package__).joinpath(config.name).read_bytes())
-    return home
+    return home if _MISREAD.isdisjoint(str(home)) else _plainly_named_link(home)
+
+
+def _plainly_named_link(home: Path) -> Path:
+    link = platformdirs.user_cache_path("graphlake", ensure_exists=True) / f"dagster-{digest_of(str(home))}"
+    with contextlib.suppress(FileExistsError):
+        link.symlink_to(home)
+    return link

@@ -35,7 +35,7 @@ def serve(lake: LakeFolder, port: int, settings: Mapping[str, str], tell: Callab
         with filelock.FileLock(home / "server.lock", blocking=False), log_path.open("wb") as log:
             server = subprocess.Popen(
                 [sys.executable, "-m", *command],
-                env={**os.environ, **settings, "DAGSTER_HOME": str(home)},
+                env={**os.environ, **settings, "DAGSTER_HOME": str(home), "DAGSTER_DISABLE_TELEMETRY": "1"},
                 cwd=home,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -34,7 +34,7 @@ def update_and_report(
         Terminal() as terminal,
         open_session(lake, request, workers_for(lake, request, workers, scheduler, terminal), terminal) as session,
     ):
-        if only and not set(only) & set(session.survey.collections()):
+        if only and not session.survey.collections(only):
             found = ", ".join(session.survey.collections())
             raise GraphlakeError(f"There are no files of {', '.join(only)}; the sources and the lake have {found}.")
         updated, failures = update(session, _through_dagster, only)
@@ -82,7 +82,7 @@ def _print_summary(lake: LakeFolder, overview: Overview, *, with_query: bool) ->
         f"{counted(rows['tile_configs'] + rows['layout_configs'], 'config')}."
     )
     if with_query:
-        table, column = ("nodes", "opcode_name") if rows["nodes"] else ("buffers", "graph_id")
+        table, column = ("nodes", "opcode_name") if rows["nodes"] else ("nnet3_nodes", "graph_id")
         pattern = printable(sql_string(f"{glob.escape(lake.root)}/{table}/*/*/*.parquet"))
         click.echo(
             f"\nTry this in DuckDB:\n  SELECT collection, {column}, count(*) AS n FROM {pattern} "

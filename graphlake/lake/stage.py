@@ -1,7 +1,7 @@
 """How a stage is declared: what to compute, apart from where it runs and how it is published."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -128,11 +128,12 @@ class Stages:
     def upstream_of(self, stage: Stage) -> list[Stage]:
         return list(dict.fromkeys(map(self.writer_of, stage.reads)))
 
-    def public_inputs(self, stage: Stage) -> list[Table]:
-        """The tables that a stage reads, seen through the internal ones."""
+    def nearest_inputs(self, stage: Stage) -> list[Table]:
+        """The public tables upstream of a stage, less those that are upstream of another of them."""
+        public = [table for table in self._ancestors(stage) if not table.internal]
+        implied = {far.name for table in public for far in self._ancestors(self.writer_of(table))}
+        return [table for table in public if table.name not in implied]
 
-        def through(tables: Iterable[Table]) -> Iterable[Table]:
-            for table in tables:
-                yield from through(self.writer_of(table).reads) if table.internal else [table]
-
-        return list({table.name: table for table in through(stage.reads)}.values())
+    def _ancestors(self, stage: Stage) -> list[Table]:
+        found = [far for table in stage.reads for far in (table, *self._ancestors(self.writer_of(table)))]
+        return list({table.name: table for table in found}.values())

@@ -70,7 +70,7 @@ def rebuild_graphs(shard: ShardReader, collection: str, *, pruned: bool = False)
             "edge_index": ends[edge_rows].astype(np.int64),
             **{name: values[config_rows] for name, values in by_config.items()},
         }
-        positions = {} if splits is None else {"node_splits": np.array([splits], np.int64)}
+        positions: dict[str, Array] = {} if splits is None else {"node_splits": np.array([splits], np.int64)}
         stream = None
         if not is_tile:  # A layout file has its shard to itself.
             positions["node_config_ids"], stream = _layouts(shard, shard.read(LAYOUT_CHOICES))

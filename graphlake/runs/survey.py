@@ -71,10 +71,10 @@ class Survey:
         kept = [old for old in self.lake.settings().sources if not any(_replaces(new, old) for new in found)]
         return Settings(sorted({*kept, *found}, key=lambda source: source.path), self.options)
 
-    def collections(self) -> list[str]:
+    def collections(self, only: Sequence[str] = ()) -> list[str]:
         """Those in the sources or in the lake."""
-        published = self.lake.collections()
-        return [c for c in COLLECTIONS if c in published or self.scan.files.get(c) or self.scan.refused.get(c)]
+        present = {*self.lake.collections(), *(c for c in COLLECTIONS if self.scan.files[c] or self.scan.refused[c])}
+        return [collection for collection in COLLECTIONS if collection in present and collection in (only or present)]
 
     def planner(self, collection: str) -> Planner:
         if collection not in self._planners:
@@ -84,8 +84,7 @@ class Survey:
 
     def stale(self, only: Sequence[str] = ()) -> dict[str, list[Stage]]:
         """The stages to build, for each collection that has any."""
-        wanted = [collection for collection in self.collections() if collection in (only or COLLECTIONS)]
-        return {collection: stages for collection in wanted if (stages := self.planner(collection).stale_stages())}
+        return {c: stages for c in self.collections(only) if (stages := self.planner(c).stale_stages())}
 
     def catalog(self, collection: str) -> Catalog:
         if collection not in self._catalogs:

@@ -32,7 +32,8 @@ def update(session: Session, materialize: Materialize, only: Sequence[str] = ())
     for collection in order:
         build(collection, stale[collection])
     # A stage that looks at a sister collection may have been overtaken by it.
-    for collection, stages in survey.stale(only).items() if order else ():
-        if collection not in failures and (sisterly := [stage for stage in stages if stage.sisters]):
-            build(collection, sisterly)
+    sisterly = [stage for stage in survey.stages.all if stage.sisters and order]
+    for collection in (c for c in survey.collections(only) if c not in failures):
+        if overtaken := [stage for stage in sisterly if not survey.planner(collection).plan(stage).is_current]:
+            build(collection, overtaken)
     return [collection for collection in order if collection not in failures], list(failures.values())

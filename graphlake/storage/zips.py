@@ -83,9 +83,11 @@ class MemberStream:
         if self._inflater is None:
             return self._packed(most)
         try:
-            return self._inflater.decompress(self._packed(_READ_BYTES) if self._inflater.needs_input else b"", most)
+            packed = self._packed(_READ_BYTES) if self._inflater.needs_input else b""
+            inflated: bytes = self._inflater.decompress(packed, most)
         except (igzip_lib.IsalError, EOFError) as error:
             raise self._corrupt("it cannot be inflated") from error
+        return inflated
 
     def _packed(self, most: int) -> bytes:
         self._file.seek(self._position)

@@ -172,7 +172,9 @@ def test_two_runs_at_once(source, tmp_path):
 
 
 READERS = {
-    "duckdb": lambda path: duckdb.connect().sql(f"SELECT count(*), sum(runtime_ns) FROM '{path}/*/*/*'").fetchall()[0],
+    "duckdb": lambda path: (
+        duckdb.connect().sql(f"SELECT count(*), sum(runtime_ns) FROM '{path}/*/*/*.parquet'").fetchall()[0]
+    ),
     "polars": lambda path: pl.scan_parquet(path).select(pl.len(), pl.sum("runtime_ns")).collect().row(0),
     "pyarrow": lambda path: (len(rows := pq.read_table(path)), sum(rows["runtime_ns"].to_pylist())),
 }

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# Folders of .npz files for `make bench`. By default it generates the standard corpora.
+CORPUS ?=
+
+.PHONY: demo ui test test-integration lint bench docs constraints
+
+demo: $(VENV)/.with-test
+	$(BIN)/graphlake demo
+
+ui: demo $(VENV)/.with-ui
+	$(BIN)/graphlake ui --lake demo-lake
+
+test: $(VENV)/.with-test
+	$(BIN)/pytest -q -n auto --dist loadfile
+
+test-integration: $(VENV)/.with-ci $(VENV)/.with-torch
+	$(BIN)/pytest -q -m integration
+
+lint: $(VENV)/.with-ci $(VENV)/.with-torch
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.with-test
+	$(BIN)/python benchmarks/pipeline.py $(CORPUS)
+
+docs: $(VENV)/.with-test
+	$(BIN)/python docs/tables_page.py > docs/tables.md
+
+constraints: $(VENV)/.with-ci $(VENV)/.with-torch
+	echo "# The versions that the tests ran with. 'make constraints' rewrites this file." > constraints.txt
+	$(BIN)/pip list --format freeze --exclude-editable --exclude pip --exclude setuptools | sed 's/+cpu$$//' >> constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("graphlake needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-%: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing graphlake[$*] into $(VENV)"
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,54 @@
+"""Prints docs/tables.md from the tables' declarations. `make docs` runs it."""
+
+from collections.abc import Iterable, Iterator
+
+from graphlake.lake.schema import Column, Table
+from graphlake.lake.stage import Stage
+from graphlake.stages.registry import STAGES
+from graphlake.tables.features import LAYOUT_FEATURE_COLUMNS, NODE_FEATURE_COLUMNS, TILE_FEATURE_COLUMNS
+
+FEATURES = {"node": NODE_FEATURE_COLUMNS, "tile": TILE_FEATURE_COLUMNS, "layout": LAYOUT_FEATURE_COLUMNS}
+
+INTRODUCTION = """\
+# Tables
+
+<!-- Generated from graphlake/tables by `make docs`. -->
+
+A table is the files `<lake>/<table>/collection=<c>/split=<s>/*.parquet`, and the Dagster asset of the same name.
+Readers take the columns `collection` and `split` from the folders. A stem occurs in several collections, so every key
+below, and every join, needs those two as well. Ids count from 0. Descriptions are also in each file's Arrow metadata.
+Where a table has no rows for a collection, it has one empty file there.
+"""
+
+
+def column_rows(columns: Iterable[Column]) -> Iterator[str]:
+    yield "| Column | Type | Meaning |\n|---|---|---|"
+    for column in columns:
+        description = column.description.replace("|", "\\|")
+        yield f"| `{column.name}` | {column.type_name}{' or null' if column.nullable else ''} | {description} |"
+
+
+def section(stage: Stage, table: Table) -> Iterator[str]:
+    yield f"\n## {table.name}\n\n{table.description} Key: {', '.join(f'`{name}`' for name in table.key)}.\n"
+    kinds = {kind: features for kind, features in FEATURES.items() if table.columns[-len(features) :] == features}
+    yield from column_rows(table.columns[: len(table.columns) - sum(map(len, kinds.values()))])
+    for kind, features in kinds.items():
+        yield f"| … | {features[0].type_name} | The {len(features)} [{kind} features](#{kind}-features). |"
+    if checks := [check for check in stage.checks if check.table is table]:
+        yield "\nChecks beside `unique_key`:\n"
+        yield from (f"- `{c.name}`{'' if c.blocking else ' (a warning)'}: {c.description}" for c in checks)
+
+
+def page() -> Iterator[str]:
+    yield INTRODUCTION
+    tables = [(stage, table) for stage in STAGES.all for table in stage.public_tables]
+    yield " · ".join(f"[{table.name}](#{table.name})" for _, table in tables)
+    for stage, table in tables:
+        yield from section(stage, table)
+    for kind, features in FEATURES.items():
+        yield f"\n## {kind.capitalize()} features\n\nIn the order of the source's array.\n"
+        yield from column_rows(features)
+
+
+if __name__ == "__main__":
+    print("\n".join(page()))

@@ -1,0 +1,97 @@
+import re
+import subprocess
+import sys
+
+import dagster as dg
+import duckdb
+import pytest
+
+from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
+from graphlake.naming import DATASET_COLLECTIONS
+from graphlake.pipelines.home import dagster_home
+from graphlake.stages.registry import STAGES
+from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
+from tests.lakes import assert_same_tables, build, graph_ids, graphlake, parquet_files, save, table
+
+
+def test_demo(tmp_path, demo_lake, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    lake = tmp_path / "it's [1]?"
+    result = graphlake("demo", "--lake", lake, "--workers", 2)
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert_same_tables(lake, demo_lake, ignoring=["source_path", "fingerprint"])
+    assert duckdb.sql(re.search("SELECT.*", result.output)[0]).fetchall()[0][0] in DATASET_COLLECTIONS
+
+    before, history = parquet_files(lake), dg.DagsterInstance.from_config(str(dagster_home(LakeFolder.at(lake))))
+    runs = history.get_runs()
+    assert {run.tags["dagster/partition"] for run in runs if run.is_success} == set(DATASET_COLLECTIONS)
+    assert not history.telemetry_enabled
+    assert "Up to date" in graphlake("demo", "--lake", lake).output
+    assert (parquet_files(lake), len(history.get_runs())) == (before, len(runs))
+
+
+def test_the_demo_data_has_what_real_data_has(demo_lake):
+    assert set(table(demo_lake, "removed_nodes")["reason"]) == {"unreachable", "unused_input"}
+    assert set(table(demo_lake, "edges")["kind"]) == {"operand", "call"}
+    for name in ("tile_configs", "layout_configs"):
+        configs = table(demo_lake, name)
+        assert (configs["config_group"] < configs["config_id"]).any()
+        assert (configs["runtime_ns"].is_null() == (configs["split"] == "test")).all()
+
+
+def test_the_demo_refuses_other_data(tmp_path):
+    build(save(tmp_path / "g.npz", tile_graph(1)), tmp_path / "lake")
+    result = graphlake("demo", "--lake", tmp_path / "lake")
+    assert (result.exit_code, "holds other data" in result.stderr) == (1, True)
+    assert graph_ids(tmp_path / "lake") == ["g"]
+
+
+def test_one_collection_from_the_environment(tmp_path, monkeypatch):
+    save(tmp_path / "source/a.npz", layout_graph(1))
+    save(tmp_path / "source/b.npz", tile_graph(1))
+    monkeypatch.setenv("GRAPHLAKE_SOURCE", str(tmp_path / "source"))
+    monkeypatch.setenv("GRAPHLAKE_LAKE", str(tmp_path / "lake"))
+    assert "no files of tile-xla" in graphlake("run", "--collection", "tile-xla").stderr
+    assert graphlake("run", "--collection", "tile-custom", "--split", "valid", "--workers", 1).exit_code == 0
+    assert table(tmp_path / "lake", "graphs")["split", "graph_id"].rows() == [("valid", "b")]
+    for declared in (declared for declared in STAGES.tables if not declared.internal):
+        found = duckdb.sql(f"FROM '{tmp_path}/lake/{declared.name}/*/*/*.parquet'").columns
+        assert found == [*declared.schema.names, "collection", "split"]
+
+
+def test_status(demo_lake):
+    output = graphlake("status", "--lake", demo_lake).output
+    assert re.search(rf"\nnodes +{len(table(demo_lake, 'nodes')):,} +[\d.]+ MB", output)
+    assert re.search(r"tile-xla +11 +8 +2 +1\n", output)
+    assert "0 rejected files." in output
+
+
+@pytest.mark.parametrize("command", [["status"], ["verify"], ["run"], ["export", "out"], ["forget", "x"]])
+def test_no_lake(tmp_path, command):
+    result = graphlake(*command, "--lake", tmp_path / "lake")
+    assert (result.exit_code, "There is no lake at" in result.stderr) == (1, True)
+    assert not (tmp_path / "lake").exists()
+
+
+def test_someone_elses_folder_is_left_alone(tmp_path):
+    source = save(tmp_path / "lake/nodes/g.npz", tile_graph(1))
+    result = graphlake("run", source, "--lake", tmp_path / "lake")
+    assert (result.exit_code, "is not a lake, and holds other files" in result.stderr) == (1, True)
+    assert sorted((tmp_path / "lake").rglob("*")) == [source.parent, source]
+
+
+@pytest.mark.parametrize("command", ["status", "run", "verify"])
+def test_a_newer_lake_is_refused(tmp_path, command):
+    (tmp_path / "_graphlake").mkdir()
+    (tmp_path / "_graphlake/format.json").write_text(f'{{"version": {FORMAT_VERSION + 1}, "more": 1}}')
+    assert "written by a newer graphlake" in graphlake(command, "--lake", tmp_path).stderr
+
+
+@pytest.mark.parametrize("flags", [["--workers", 0], ["--collection", "x"], ["--split", "train"], ["--nope"]])
+def test_wrong_usage(flags):
+    assert graphlake("run", *flags).exit_code == 2
+
+
+def test_the_library_does_not_import_dagster():
+    modules = "graphlake.runs.update, graphlake.runs.verify, graphlake.runs.export, graphlake.cli.updating"
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'dagster' not in sys.modules"], check=True)
