@@ -29,5 +29,6 @@ def keep_connections_open(instance: dg.DagsterInstance) -> None:
         )
         return engine
 
+    log.has_table = functools.cache(log.has_table)
     log.run_connection = lambda run_id=None: engine_for(run_id).begin()
     log.index_connection = lambda: engine_for(_INDEX).begin()

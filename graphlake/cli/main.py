@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from graphlake.errors import GraphlakeError
+from graphlake.process import collect_garbage_rarely
 from graphlake.text import printable
 
 # Each is defined in the module of its name.
@@ -48,3 +49,4 @@ class Commands(click.Group):
 @click.version_option(package_name="graphlake")
 def main() -> None:
     """Turn ML computation graphs into a Parquet lake."""
+    collect_garbage_rarely()

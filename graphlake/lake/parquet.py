@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 
 from graphlake.digest import content_digest
 from graphlake.lake.manifest import FileRecord
-from graphlake.lake.schema import Column, Table
+from graphlake.lake.schema import Table
 from graphlake.storage import storage_for
 
 ROW_GROUP_ROWS = 1 << 17
+_LONG_LIST = 512
 
 Files = Mapping[str, Sequence[str]]
 """Paths by table name."""
@@ -71,13 +72,13 @@ class ShardWriter:
         """Add at least one row group, so give many rows at once. Columns are cast to their declared types."""
         rows = table.rows(columns_of(rows) if isinstance(rows, pa.Table) else rows)
         if rows.num_rows:
-            self.start(table)
+            self.start(table, rows)
             self._open[table.name].write(rows)
 
-    def start(self, table: Table) -> None:
-        """Give a table its file even if no rows follow."""
+    def start(self, table: Table, sample: pa.Table) -> None:
+        """Give a table its file, encoded to suit the sample, even if no rows follow."""
         if table.name not in self._open:
-            self._open[table.name] = _OpenFile(table, self.path_of(table.name))
+            self._open[table.name] = _OpenFile(table, self.path_of(table.name), sample)
 
     def finish(self) -> dict[str, FileRecord]:
         return {name: self._open.pop(name).finish(self._name) for name in list(self._open)}
@@ -92,8 +93,19 @@ def columns_of(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
     return dict(zip(rows.column_names, rows.columns, strict=True))
 
 
-def _leaf_path(column: Column) -> str:
-    return f"{column.name}.list.element" if pa.types.is_list(column.type) else column.name
+def _encodings(table: Table, sample: pa.Table) -> dict[str, Any]:
+    """Only those that every Parquet reader knows."""
+    dictionary, delta = [], []
+    for column in table.columns:
+        if pa.types.is_list(column.type):
+            # zstd alone does well on long lists, in little more than half the time.
+            if len(sample[column.name].combine_chunks().values) < _LONG_LIST * sample.num_rows:
+                dictionary.append(f"{column.name}.list.element")
+        elif column.repetitive:
+            dictionary.append(column.name)
+        elif pa.types.is_int32(column.type):
+            delta.append(column.name)
+    return {"use_dictionary": dictionary, "column_encoding": dict.fromkeys(delta, "DELTA_BINARY_PACKED")}
 
 
 class _DiscardedError(Exception):
@@ -101,7 +113,7 @@ class _DiscardedError(Exception):
 
 
 class _OpenFile:
-    def __init__(self, table: Table, path: str) -> None:
+    def __init__(self, table: Table, path: str, sample: pa.Table) -> None:
         self._rows = 0
         with ExitStack() as stack:
             self._file: IO[bytes] = stack.enter_context(storage_for(path).create(path))
@@ -110,7 +122,7 @@ class _OpenFile:
                     self._file,
                     table.schema,
                     compression="zstd",
-                    use_dictionary=[_leaf_path(column) for column in table.columns if column.repetitive],
+                    **_encodings(table, sample),
                     write_statistics=list(table.key),
                     write_batch_size=1 << 16,
                 )

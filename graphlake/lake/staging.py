@@ -41,7 +41,7 @@ class Staging:
 
     def stage_placeholder(self, table: Table) -> FileRecord:
         output = ShardWriter(self.folder, f"split={default_split(self.collection)}/empty.parquet")
-        output.start(table)
+        output.start(table, table.schema.empty_table())
         return output.finish()[table.name]
 
     def publish(self, tables: Iterable[Table], manifest: Manifest) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from graphlake.errors import GraphlakeError
 from graphlake.lake.observer import Observer
+from graphlake.process import collect_garbage_rarely
 
 T = TypeVar("T")
 
@@ -114,5 +115,6 @@ def _prepare_worker(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
+    collect_garbage_rarely()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent answers for all.
     threading.Thread(target=follow_parent, daemon=True).start()

@@ -42,15 +42,16 @@ class ChoiceEncoder:
         small = np.empty(chunk.size, np.int8)
         if not _narrow(read_only(chunk.reshape(-1)), small):
             raise self._bad_value(chunk, small.reshape(chunk.shape))
-        layouts, choices, done = small.view(_LAYOUT), out.reshape(-1), 0
+        layouts, choices, done = small.view(_LAYOUT), out.reshape(chunk.size // _LAYOUT.itemsize), 0
         while (done := _look_up(layouts, done, self._index, self._entries, self._per_slot, choices)) < len(layouts):
             self._grow(2 * len(self._entries))
         self._configs_seen += len(chunk)
+
+    def choices(self) -> Choices:
+        """Raises BadFileError if a slot has more layouts than `encode` could number."""
         if self._per_slot.max(initial=0) > MAX_CHOICES_PER_SLOT:
             slot = self._per_slot.argmax()
             raise BadFileError(f"slot {slot} of node_config_feat is past the limit of {MAX_CHOICES_PER_SLOT:,} layouts")
-
-    def choices(self) -> Choices:
         entries = self._entries[: self._per_slot.sum()]
         entries = entries[np.argsort(entries["slot"], kind="stable")]
         layouts = entries.view(np.int8).reshape(-1, _ENTRY.itemsize)[:, : _LAYOUT.itemsize]

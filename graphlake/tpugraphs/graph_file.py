@@ -20,8 +20,8 @@ _ARRAYS = {
     "tile": _COMMON_ARRAYS | {"config_feat", "config_runtime_normalizers"},
     "layout": _COMMON_ARRAYS | {"node_config_feat", "node_config_ids"},
 }
-# Small enough to be encoded while it is still in the processor's cache.
-_CHUNK_BYTES = 1 << 19
+# Small enough to be encoded while it is still in the processor's cache, and large enough to hide Python's overhead.
+_CHUNK_BYTES = 1 << 21
 
 
 def configs_per_chunk(num_slots: int) -> int:
