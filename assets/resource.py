@@ -13,6 +13,8 @@ from graphlake.runs.cluster import workers_for
 from graphlake.runs.session import Session, open_session
 from graphlake.runs.survey import Request
 
+UNATTENDED_TAG = "graphlake/unattended"
+
 LakeSession = dg.ResourceParam[Session]
 """What assets are given. It holds the lake's lock from the first step of a run to the last."""
 
@@ -30,16 +32,17 @@ class LakeResource(dg.ConfigurableResource[Session]):
     )
     allow_delete: bool = Field(default=False, description="Remove the graphs of a split that has vanished as a whole.")
     settle_seconds: float = Field(
-        default=0, ge=0, description="Leave files that were modified this recently for a later run."
+        default=10, ge=0, description="The sensor and the schedule leave files this fresh: they may still be growing."
     )
 
-    def request(self) -> Request:
+    def request(self, *, unattended: bool) -> Request:
         sources = [self.source] if self.source else []
-        return Request(sources, allow_delete=self.allow_delete, settle_seconds=self.settle_seconds)
+        return Request(sources, allow_delete=self.allow_delete, settle_seconds=self.settle_seconds if unattended else 0)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Session]:
-        lake, request, observer = LakeFolder.at(self.path), self.request(), LogObserver(context.log)
+        lake, observer = LakeFolder.at(self.path), LogObserver(context.log)
+        request = self.request(unattended=context.run is not None and UNATTENDED_TAG in context.run.tags)
         workers = workers_for(lake, request, self.workers, self.scheduler, observer)
         with open_session(lake, request, workers, observer) as session:
             yield session

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from graphlake.assets.resource import LakeResource
+from graphlake.assets.resource import UNATTENDED_TAG, LakeResource
 from graphlake.digest import digest_of
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.stage import Stage
+from graphlake.pipelines.abandoned import fail_abandoned_runs
 from graphlake.pipelines.jobs import asset_keys, build_lake
 from graphlake.runs.survey import Survey
 from graphlake.stages.registry import STAGES
+from graphlake.storage import absolute
 
 _RETRY_SECONDS = 600
 _UNFINISHED = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
@@ -25,13 +27,13 @@ def daily_schedule(lake: LakeResource, cron: str) -> dg.ScheduleDefinition:
     @dg.schedule(job=build_lake, cron_schedule=cron, default_status=dg.DefaultScheduleStatus.RUNNING)
     def daily_build(context: dg.ScheduleEvaluationContext) -> Ticks:
         """Builds each collection that is out of date."""
+        if context.instance_ref:
+            fail_abandoned_runs(context.instance, LakeFolder(absolute(lake.path)))
         survey = _survey(lake)
         if isinstance(survey, dg.SkipReason):
             yield survey
         elif stale := survey.stale():
-            yield from (
-                _run_request(c, stages, f"{c} {context.scheduled_execution_time}") for c, stages in stale.items()
-            )
+            yield from (_run_request(collection, stages, run_key=collection) for collection, stages in stale.items())
         else:
             yield _nothing_to_do(survey)
 
@@ -42,7 +44,9 @@ def source_sensor(lake: LakeResource, interval_seconds: int) -> dg.SensorDefinit
     @dg.sensor(job=build_lake, minimum_interval_seconds=interval_seconds, default_status=dg.DefaultSensorStatus.RUNNING)
     def source_changes(context: dg.SensorEvaluationContext) -> Ticks:
         """Notices new, changed and deleted source files, and damage to the lake."""
-        if _is_busy(context.instance):
+        if fail_abandoned_runs(context.instance, LakeFolder(absolute(lake.path))):
+            context.update_cursor(None)  # What a killed run left undone is due at once.
+        if context.instance.get_runs_count(dg.RunsFilter(job_name=build_lake.name, statuses=_UNFINISHED)):
             yield dg.SkipReason("A run is under way.")
             return
         survey = _survey(lake)
@@ -62,17 +66,11 @@ def source_sensor(lake: LakeResource, interval_seconds: int) -> dg.SensorDefinit
     return source_changes
 
 
-def _is_busy(instance: dg.DagsterInstance) -> bool:
-    """Only the daemon's own runs count: one typed at a terminal and then killed stays 'started' for ever."""
-    runs = instance.get_runs(dg.RunsFilter(job_name=build_lake.name, statuses=_UNFINISHED))
-    return any(run.remote_job_origin for run in runs)
-
-
 def _survey(resource: LakeResource) -> Survey | dg.SkipReason:
     try:
         lake = LakeFolder.at(resource.path)
         with lake.storage.snapshot(lake.root):
-            survey = Survey(lake, STAGES, resource.request())
+            survey = Survey(lake, STAGES, resource.request(unattended=True))
             survey.stale()  # The survey keeps what this reads.
     except GraphlakeError as error:
         return dg.SkipReason(str(error))
@@ -81,7 +79,8 @@ def _survey(resource: LakeResource) -> Survey | dg.SkipReason:
 
 def _run_request(collection: str, stale: list[Stage], run_key: str | None = None) -> dg.RunRequest:
     used = [stage for stage in stale if collection in stage.collections]
-    return dg.RunRequest(run_key, partition_key=collection, asset_selection=asset_keys(used) or None)
+    tags = {UNATTENDED_TAG: "true"}
+    return dg.RunRequest(run_key, tags=tags, partition_key=collection, asset_selection=asset_keys(used) or None)
 
 
 def _nothing_to_do(survey: Survey) -> dg.SkipReason:

@@ -1,11 +1,14 @@
 """Materializing assets in this process, with no server, into the lake's own run history."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import dagster as dg
+from sqlalchemy.exc import DBAPIError
 
 from graphlake.assets.model import ranker
 from graphlake.assets.registry import SOURCE_ASSETS, TABLE_ASSETS
+from graphlake.errors import GraphlakeError
 from graphlake.lake.stage import Stage
 from graphlake.pipelines.event_log import keep_connections_open
 from graphlake.pipelines.home import dagster_home
@@ -20,7 +23,9 @@ class LocalRuns:
     """Runs that share one session, and so one lock, one scan and one pool."""
 
     def __init__(self, session: Session) -> None:
-        self._instance = dg.DagsterInstance.from_config(str(dagster_home(session.lake)))
+        self._home = dagster_home(session.lake)
+        with self._recording():
+            self._instance = dg.DagsterInstance.from_config(str(self._home))
         keep_connections_open(self._instance)
         self._definitions = dg.Definitions(
             assets=[*SOURCE_ASSETS, *TABLE_ASSETS, ranker],
@@ -31,9 +36,21 @@ class LocalRuns:
     def materialize(self, collection: str, stages: Sequence[Stage]) -> None:
         """Raises what the failing asset raised."""
         job = self._definitions.resolve_job_def(build_lake.name)
-        job.execute_in_process(_QUIET, self._instance, collection, asset_selection=asset_keys(stages))
+        with self._recording():
+            job.execute_in_process(_QUIET, self._instance, collection, asset_selection=asset_keys(stages))
 
     def train(self, collection: str, config: Mapping[str, object]) -> None:
         """`config` holds fields of RankerConfig."""
         job = self._definitions.resolve_job_def(train_ranker.name)
-        job.execute_in_process({**_QUIET, "ops": {ranker.op.name: {"config": config}}}, self._instance, collection)
+        with self._recording():
+            job.execute_in_process({**_QUIET, "ops": {ranker.op.name: {"config": config}}}, self._instance, collection)
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            raise GraphlakeError(
+                f"Dagster cannot record the run in {self._home}: {error.orig}. "
+                "If the disk has room, delete that folder; it holds only the run history."
+            ) from error

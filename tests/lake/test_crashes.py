@@ -133,6 +133,14 @@ def test_a_full_disk_is_a_plain_error_and_rejects_no_file(source, tmp_path, monk
     assert contents(tmp_path / "lake") == before
 
 
+def test_a_damaged_run_history_is_a_plain_error(source, tmp_path):
+    build(source, tmp_path / "lake", stages=ONLY_INGEST)
+    (tmp_path / "lake/_graphlake/dagster/history").mkdir(parents=True)
+    (tmp_path / "lake/_graphlake/dagster/history/runs.db").write_text("not a database, though long enough for one")
+    result = graphlake("run", "--lake", tmp_path / "lake", "--workers", 1)
+    assert (result.exit_code, "Dagster cannot record the run" in result.stderr) == (1, True)
+
+
 def test_sigkill_ends_the_workers_and_the_next_run_resumes(tmp_path):
     for seed in range(12):
         save(tmp_path / f"source/{seed}.npz", layout_graph(seed))

@@ -1,0 +1,60 @@
+import re
+import runpy
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pytest
+
+from graphlake.tpugraphs.names import LAYOUT_FEATURES
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def _beside_the_demo(demo_lake, tmp_path, monkeypatch):
+    (tmp_path / "demo-lake").symlink_to(demo_lake)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("_beside_the_demo")
+def test_the_duckdb_query_gives_the_source_back(demo_source):
+    [query] = blocks("README.md", "sql")
+    rows = duckdb.sql(query).fetchnumpy()
+    source = np.load(demo_source / "npz/layout/xla/default/train/alder_batch_8.npz")
+    assert np.array_equal(
+        np.stack([rows[name] for name in LAYOUT_FEATURES], 1), source["node_config_feat"].reshape(-1, 18)
+    )
+    assert np.array_equal(rows["node_id"], np.tile(source["node_config_ids"], len(source["config_runtime"])))
+
+
+@pytest.mark.usefixtures("_beside_the_demo")
+def test_the_python_examples(demo_source):
+    names = {}
+    for code in [*blocks("README.md", "python"), *blocks("docs/operating.md", "python")]:
+        exec(code, names)
+    source = np.load(demo_source / "npz/tile/xla/train/alder_batch_8.npz")
+    best = (source["config_runtime"] / source["config_runtime_normalizers"]).min()
+    assert names["fastest"].filter(graph_id="alder_batch_8")["best"].item() == pytest.approx(best)
+    assert names["batch"].features.shape[::2] == (32, 18)
+    assert names["defs"].resolve_schedule_def("daily_build").cron_schedule == "0 6 * * *"
+
+
+def test_the_tables_page_is_current():
+    page = runpy.run_path(str(CHECKOUT / "docs/tables_page.py"))["page"]
+    assert "\n".join(page()) + "\n" == (CHECKOUT / "docs/tables.md").read_text(), "run: make docs"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
