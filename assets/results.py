@@ -63,12 +63,14 @@ def _cell(value: object) -> str:
 
 
 def _check_result(check: Check, findings: list[str]) -> dg.AssetCheckResult:
-    listed = "\n".join(f"- {markdown_text(finding)}" for finding in findings[:_FINDINGS_SHOWN])
+    """The UI renders the description as Markdown, and the metadata as plain text."""
+    shown = findings[:_FINDINGS_SHOWN]
+    listed = "".join(f"\n- {markdown_text(finding)}" for finding in shown)
     return dg.AssetCheckResult(
         asset_key=check.table.name,
         check_name=check.name,
         passed=not findings,
         severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
-        description=f"{counted(len(findings), 'finding')}. First: {printable(findings[0])}" if findings else None,
-        metadata={"findings": dg.MetadataValue.md(listed)} if findings else None,
+        description=f"{counted(len(findings), 'finding')}:\n{listed}" if findings else None,
+        metadata={"findings": len(findings), **({"first_finding": printable(shown[0])} if shown else {})},
     )

@@ -32,7 +32,11 @@ def declared(stage: Stage, group: str, sources: Sequence[dg.AssetSpec] = ()) -> 
         warnings.filterwarnings("ignore", ".*partitions_def.*", dg.PreviewWarning)
         checks = [
             dg.AssetCheckSpec(
-                check.name, asset=check.table.name, description=check.description, partitions_def=collections
+                check.name,
+                asset=check.table.name,
+                description=check.description,
+                blocking=check.blocking,
+                partitions_def=collections,
             )
             for check in stage.all_checks
         ]

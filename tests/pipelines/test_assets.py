@@ -63,14 +63,14 @@ def test_the_job_reports_what_is_in_the_tables(materialize, tmp_path):
 
     [failed] = [check for check in result.get_asset_check_evaluations() if not check.passed]
     assert (failed.asset_key.path, failed.severity) == (["rejected_files"], dg.AssetCheckSeverity.WARN)
-    assert "bad.npz: it is not a zip file" in failed.description
+    assert "bad.npz: it is not a zip file" in failed.metadata["first_finding"].value
 
 
 def test_a_failed_check_names_the_graph_and_stops_the_run(materialize, monkeypatch):
     spoil(monkeypatch, "edges", lambda rows: rows.with_columns(producer=pl.lit(999)))
     result = materialize("edges", "pruned_edges", raise_on_error=False)
     [failed] = [check for check in result.get_asset_check_evaluations() if not check.passed]
-    assert "train/*a* | <b>: edge 0 joins 2 and 999" in failed.description
+    assert "train/*a* | <b>: edge 0 joins 2 and 999" in failed.metadata["first_finding"].value
     assert not result.success
     assert not result.get_asset_materialization_events()
 
