@@ -21,7 +21,7 @@ _ARRAYS = {
     "layout": _COMMON_ARRAYS | {"node_config_feat", "node_config_ids"},
 }
 # Small enough to be encoded while it is still in the processor's cache, and large enough to hide Python's overhead.
-_CHUNK_BYTES = 1 << 21
+_CHUNK_BYTES = 1 << 20
 
 
 def configs_per_chunk(num_slots: int) -> int:
