@@ -11,7 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from graphlake.errors import GraphlakeError
 from graphlake.lake.observer import Observer
-from graphlake.process import collect_garbage_rarely
+from graphlake.process import WORKER_ENVIRONMENT, collect_garbage_rarely
 
 T = TypeVar("T")
 
@@ -93,7 +93,7 @@ class Workers:
                 self._count or loky.cpu_count(),
                 initializer=_prepare_worker,
                 initargs=(os.getpid(),),
-                env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                env=WORKER_ENVIRONMENT,
             )
         return self._pool
 
