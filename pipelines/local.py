@@ -49,6 +49,8 @@ class LocalRuns:
     def _recording(self) -> Iterator[None]:
         try:
             yield
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
         except DBAPIError as error:
             raise GraphlakeError(
                 f"Dagster cannot record the run in {self._home}: {error.orig}. "

@@ -116,6 +116,6 @@ def _prepare_worker(parent: int) -> None:
         os._exit(1)
 
     collect_garbage_rarely()
-    os.nice(10)  # What the parent does is serial, so it must not wait for a core.
+    os.nice(3)  # What the parent does is serial, so it must not wait for a core.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent answers for all.
     threading.Thread(target=follow_parent, daemon=True).start()

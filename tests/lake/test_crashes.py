@@ -141,6 +141,12 @@ def test_a_damaged_run_history_is_a_plain_error(source, tmp_path):
     assert (result.exit_code, "Dagster cannot record the run" in result.stderr) == (1, True)
 
 
+def test_ctrl_c_during_a_step_ends_plainly(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet._OpenFile, "write", lambda *_: signal.raise_signal(signal.SIGINT))
+    result = graphlake("run", source, "--lake", tmp_path / "lake", "--workers", 1)
+    assert (result.exit_code, result.stderr.strip()) == (1, "Aborted!")
+
+
 def test_sigkill_ends_the_workers_and_the_next_run_resumes(tmp_path):
     for seed in range(12):
         save(tmp_path / f"source/{seed}.npz", layout_graph(seed))
