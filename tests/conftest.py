@@ -1,9 +1,19 @@
+import os
+
 import pytest
 
 from graphlake.tpugraphs.synthetic import write_sample
 from tests.lakes import build
 from tests.reference import DATA
 from tests.servers import bucket, cluster, s3_endpoint  # noqa: F401 (fixtures)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """No test cuts the power. Commands and workers in processes of their own still sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -69,7 +69,6 @@ def source(tmp_path):
     ids=["killed", "killed between two renames", "full disk"],
 )
 def test_a_fault_at_every_step(source, tmp_path, monkeypatch, error, can_exchange):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # The machine survives these crashes.
     if not can_exchange:
         monkeypatch.setattr(local, "exchange", lambda first, second: False)
     build(source, tmp_path / "old", stages=ONLY_INGEST)
