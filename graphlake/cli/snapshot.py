@@ -17,8 +17,8 @@ def snapshot(name: str | None, to_list: bool, delete: bool, lake: str) -> None:
         raise click.UsageError("Give either NAME or --list.")
 
     from graphlake.cli.terminal import Terminal, print_columns
-    from graphlake.engine.repair import settled
     from graphlake.engine.session import locked
+    from graphlake.engine.staging import settled
     from graphlake.lake import named
     from graphlake.lake.folder import LakeFolder
 

@@ -13,7 +13,7 @@ from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
 from graphlake.engine.sourcing import SourceNotes, notes_in
 from graphlake.engine.stage import Stage
-from graphlake.engine.staging import unfinished_publications
+from graphlake.engine.staging import settled
 from graphlake.engine.stock import Stock
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder
@@ -22,22 +22,13 @@ from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord, TableReco
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
 from graphlake.lake.settings import LakeSettings
-from graphlake.lake.snapshot import Snapshot, StoredFile, migrate, with_schemas
+from graphlake.lake.snapshot import Snapshot, StoredFile, with_schemas
 from graphlake.sources.catalog import Catalog, Key, SourceFile, load_catalog
 from graphlake.util.digest import content_digest
 
 Warn = Callable[[str], None]
 
-_PUBLISHED_NAME = re.compile(r"split=([^/]+)/(?:([0-9a-f]{32})-[0-9a-f]+|[0-9a-f]{32}|empty)\.parquet")
-
-
-def settled(lake: LakeFolder) -> Snapshot:
-    """The lake in this release's format, with every publication finished. The caller holds the lock."""
-    migrate(lake)
-    snapshot = Snapshot(lake)
-    for staging in unfinished_publications(lake):
-        staging.resume_publishing(snapshot)
-    return snapshot
+_PUBLISHED_NAME = re.compile(r"split=([^/]+)/(?:(?:[a-z]+-)?([0-9a-f]{32})-[0-9a-f]+|[0-9a-f]{32}|empty)\.parquet")
 
 
 def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> Snapshot:

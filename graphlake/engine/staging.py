@@ -11,7 +11,7 @@ from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord
 from graphlake.lake.migrations import upgraded
 from graphlake.lake.parquet import ShardWriter
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot, StoredFile, with_schemas
+from graphlake.lake.snapshot import Snapshot, StoredFile, migrate, with_schemas
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,15 @@ class Staging:
 def unfinished_publications(lake: LakeFolder) -> list[Staging]:
     commits = (path for path in lake.storage.walk(lake.private("staging")).files if path.endswith("/commit.json"))
     return [Staging(lake, stage, collection) for *_, collection, stage, _ in (path.split("/") for path in commits)]
+
+
+def settled(lake: LakeFolder) -> Snapshot:
+    """The lake in this release's format, with every publication finished. The caller holds the lock."""
+    migrate(lake)
+    snapshot = Snapshot(lake)
+    for staging in unfinished_publications(lake):
+        staging.resume_publishing(snapshot)
+    return snapshot
 
 
 def remove_retired(lake: LakeFolder) -> None:

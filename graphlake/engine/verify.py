@@ -11,9 +11,9 @@ from graphlake.engine.format import Format, RowsInMemory
 from graphlake.engine.overview import overview_of
 from graphlake.engine.planner import Planner
 from graphlake.engine.registry import Registry
-from graphlake.engine.repair import settled
 from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Task
+from graphlake.engine.staging import settled
 from graphlake.engine.survey import Survey, Update
 from graphlake.engine.workers import Work, Workers
 from graphlake.errors import BadFileError
