@@ -65,6 +65,8 @@ class Manifest(msgspec.Struct, frozen=True):
     stage_version: int = 1
     options: dict[str, Any] = {}
     format: int = 1
+    code: str = ""
+    """A digest of the plugin file that declares the stage. It is empty for a built-in stage."""
 
     def files(self, table: str) -> Iterator[FileRecord]:
         yield from (shard.files[table] for shard in self.shards if table in shard.files)
