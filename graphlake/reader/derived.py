@@ -27,8 +27,14 @@ NODE_MEMORY = _part_of("commands", GRAPH_ID, NODE_ID, *(Column(name, pa.int64(),
 SCALINGS = _part_of("normalizers")
 FOLD_NUMBERS = _part_of("folds", GRAPH_ID, Column("fold", pa.int32(), ""))
 
+_OPTIONS_IN_FORMAT_1 = {KEPT.name: {"keep_unused_inputs"}, FOLD_NUMBERS.name: {"folds"}}
+
 
 def options_of(snapshot: Snapshot, collection: str, table: Table) -> dict[str, Any]:
-    """Of a table whose stage has some. Format version 1 noted them only in the lake's settings."""
+    """The options with which `KEPT` or `FOLD_NUMBERS` was built."""
     manifest = snapshot.manifest_of(collection, table.name)
-    return manifest.options if manifest and manifest.options else dict(snapshot.lake.settings().options)
+    if manifest and manifest.options:
+        return manifest.options
+    # Format version 1 noted options only in the lake's settings, those of all stages together.
+    settings = snapshot.lake.settings()
+    return {name: value for name, value in settings.options.items() if name in _OPTIONS_IN_FORMAT_1[table.name]}

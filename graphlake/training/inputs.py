@@ -6,12 +6,13 @@ from typing import Any, Self
 
 from msgspec.structs import asdict
 
+from graphlake.errors import GraphlakeError
 from graphlake.reader.dataset import Dataset
 from graphlake.reader.folds import FOLDED_SPLITS
 from graphlake.reader.lake import Lake
 from graphlake.reader.normalization import Normalizer
 from graphlake.training.defaults import NothingToTrainError
-from graphlake.training.model_folder import Experiment, InputOptions, ModelRecord
+from graphlake.training.model_folder import Experiment, InputOptions, ModelRecord, PruningOptions
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,23 @@ class ModelInputs:
         raw = for_training()
         normalizer = raw.fit_normalizer("log")
         return cls(
-            ModelRecord(experiment, options, raw.places[0].shard.derivation.pruning_options, raw.version),
+            ModelRecord(experiment, options, _pruning_of(raw), raw.version),
             normalizer,
             train=for_training(normalizer),
             valid=read(splits if folds else ["valid"], folds=folds, dedup=None, normalize=normalizer),
             test=read(["test"], dedup=None, normalize=normalizer),
         )
+
+
+def _pruning_of(data: Dataset) -> PruningOptions:
+    """The model is told one way of pruning new files, so all its training graphs must have been pruned that way."""
+    first, *others = {PruningOptions(**place.shard.derivation.pruning_options) for place in data.places}
+    if others:
+        raise GraphlakeError(
+            f"The collections of {data.collection} were pruned with different options. "
+            "Bring them all up to date first: graphlake run"
+        )
+    return first
 
 
 def training_splits(fold: int | None) -> tuple[str, ...]:

@@ -47,10 +47,16 @@ class InputOptions(msgspec.Struct, frozen=True):
     repair_padding: bool
 
 
+class PruningOptions(msgspec.Struct, frozen=True):
+    """How a lake prunes its graphs. Decoding ignores the options of other stages, which some saved records list."""
+
+    keep_unused_inputs: bool = False
+
+
 class ModelRecord(msgspec.Struct, frozen=True, tag_field="format", tag="graphlake-model-1"):
     experiment: Experiment
     options: InputOptions
-    pruning: dict[str, bool]
+    pruning: PruningOptions
     """The lake's options, by which new files must be pruned too."""
     data_version: str
     """Of the dataset that it was trained on, before `normalize`."""
@@ -106,7 +112,7 @@ class ModelFolder:
         if self.weights.exists():
             return (
                 f"{self.path} has weights but no {self.record.name}. Earlier releases did not save how the features "
-                "were scaled, without which new files cannot be ranked. Run `graphlake train` again."
+                "were scaled, without which new files cannot be ranked. Run `graphlake train --overwrite`."
             )
         inside = ", ".join(sorted(str(path.parent) for path in self.path.glob(f"*/{self.weights.name}")))
         return f"{self.path} holds no model. " + (

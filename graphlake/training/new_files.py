@@ -41,7 +41,7 @@ def new_graphs(
     kind = record.experiment.kind
     rankable = [name for name in TPU_COLLECTIONS if kind_of(name) == kind]
     # A loose file that is too damaged to tell its kind may be in either custom collection.
-    request = Update(sources, split="test", options=record.pruning, only=[*rankable, *CUSTOM_COLLECTIONS])
+    request = Update(sources, split="test", options=asdict(record.pruning), only=[*rankable, *CUSTOM_COLLECTIONS])
     registry = Registry([rejections_stage([TPUGRAPHS]), TPUGRAPHS, PRUNE])
     with tempfile.TemporaryDirectory(prefix="graphlake-") as scratch:
         request.require_sources(folder := LakeFolder.at(scratch))
