@@ -41,7 +41,7 @@ def shuffle_labels(paths: list[Path], rng: np.random.Generator) -> None:
 
 def demo_tau(lake: Lake, collection: str, out: Path, steps: int, seed: int) -> float:
     inputs = ModelInputs.of(lake, Experiment((collection,), steps, seed))
-    return train_reference(inputs, out, lambda progress: None).read_scores()["kendall_tau"]
+    return train_reference(inputs, out, lambda progress: None, overwrite=True).read_scores()["kendall_tau"]
 
 
 def held_out_tau(lake: Lake, steps: int, seed: int) -> float:

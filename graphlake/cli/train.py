@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 )
 @device_option
 @click.option("--resume", is_flag=True, help="Go on from the last checkpoint, where there is one.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier model, and its rows in submission.csv.")
 @click.option(
     "--out",
     type=LocalPath(file_okay=False, resolve_path=True),
@@ -49,6 +50,7 @@ def train(
     seed: int,
     device: str,
     resume: bool,
+    overwrite: bool,
     out: str | None,
 ) -> None:
     """Train the reference model, one for each collection.
@@ -65,6 +67,7 @@ def train(
     from graphlake.storage import is_under
     from graphlake.training.fit import require_device
     from graphlake.training.model_folder import Experiment
+    from graphlake.training.overwriting import require_nothing_to_overwrite
     from graphlake.training.reference import train_reference
 
     read = lake_to_read(lake, snapshot)
@@ -77,21 +80,24 @@ def train(
         raise click.BadParameter("a lake holds only its tables; choose a folder outside it", param_hint="--out")
     require_device(device)
     chosen, out = _trainable(Lake(read.root).splits(), collections, fold, read.root), out or models_folder(folder)
-    for group in _groups(list(chosen), together):
-        experiment = Experiment(group, steps, seed, fold)
+    experiments = [Experiment(group, steps, seed, fold) for group in _groups(list(chosen), together)]
+    if not overwrite:  # A refusal for the last model must not come after the hours that the others take.
+        for experiment in experiments:
+            require_nothing_to_overwrite(Path(out), experiment, resume=resume)
+    for experiment in experiments:
         report = partial(_report, experiment.name)
         inputs = _inputs(read, experiment)
         report(f"training on {counted(len(inputs.train), 'graph')}")
-        model = train_reference(inputs, Path(out), report, device=device, resume=resume)
+        model = train_reference(inputs, Path(out), report, device=device, resume=resume, overwrite=overwrite)
         scores = model.read_scores()
         click.secho(f"{experiment.name}: {'validation scores' if scores else 'no runtimes to validate on'}", bold=True)
         print_scores(scores)
         try:
-            record_model(folder, group, str(model.path))
+            record_model(folder, experiment.collections, str(model.path))
         except (GraphlakeError, OSError) as error:
             Terminal().warn(f"The model is saved, but it is not in the lake's run history. {error}")
     click.echo(f"Weights, scores and submissions are in {printable(out)}")
-    if any("test" in splits for splits in chosen.values()):
+    if fold is None and any("test" in splits for splits in chosen.values()):
         command = shlex.join(["graphlake", "score", f"{out}/submission.csv", "--lake", read.root])
         click.echo(f"To check the submission:\n  {printable(command)}")
 

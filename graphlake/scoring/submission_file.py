@@ -25,9 +25,14 @@ _ARCHIVE_MARKS = (b"PK\3\4", b"\x1f\x8b")
 class SubmissionRow:
     number: int
     """Counted from 1 at the top of the file, as a spreadsheet does."""
-    id: str
+    written_id: str
+    """With any white space at its end, which may belong to the graph's name."""
     top_configs: str
     """The list as written, not yet checked."""
+
+    @property
+    def id(self) -> str:
+        return self.written_id.rstrip()
 
     def ranking(self, num_configs: int, may_be_padded: bool = False) -> Ints:
         """The listed `config_id`s, fastest first: at least one, each in range and none twice.
@@ -64,8 +69,8 @@ class _Header:
         cells = cells + [""] * (self.width - len(cells))
         # A list that holds the separator and has no quotes spills into the cells after the last column.
         end = None if self.list_column == self.width - 1 else self.list_column + 1
-        listed = self.separator.join(cells[self.list_column : end]).rstrip(self.separator)
-        return SubmissionRow(number, cells[self.id_column], listed)
+        listed = self.separator.join(cell.strip() for cell in cells[self.list_column : end]).rstrip(self.separator)
+        return SubmissionRow(number, cells[self.id_column].lstrip(), listed)
 
 
 def read_typed_file(path: Path) -> str:
@@ -93,7 +98,8 @@ def read_submission(path: Path) -> list[SubmissionRow]:
                 "like the submission.csv of `graphlake train`"
             )
         records = _records(text, header.separator)
-        rows = [header.row_of(number, cells) for number, cells in records if number > header.number and any(cells)]
+        filled = ((number, cells) for number, cells in records if "".join(cells).strip())
+        rows = [header.row_of(number, cells) for number, cells in filled if number > header.number]
     finally:
         csv.field_size_limit(usual_limit)
     if not rows:
@@ -103,7 +109,7 @@ def read_submission(path: Path) -> list[SubmissionRow]:
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    return enumerate(([cell.strip() for cell in cells] for cells in reader), start=1)
+    return enumerate(reader, start=1)
 
 
 def _find_header(text: str) -> _Header | None:

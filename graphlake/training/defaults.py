@@ -17,5 +17,9 @@ class NothingToTrainError(GraphlakeError):
     """The command fails with it, and the asset skips."""
 
 
+class ResultExistsError(GraphlakeError):
+    """A training would replace an earlier result, and was not told to overwrite it."""
+
+
 def models_folder(lake: "LakeFolder") -> str:
     return lake.local("models")

@@ -10,16 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from graphlake.errors import LakeChangedError
-from graphlake.hlo.collections import TPU_COLLECTIONS
 from graphlake.reader.dataset import Dataset
 from graphlake.reader.graph import Batch, Graph
 from graphlake.scoring.scores import Scores, mean_scores, scores_of
 from graphlake.storage import storage_for
-from graphlake.submission import HEADER, submission_id, write_submission
+from graphlake.submission import rows_of, submission_bytes
 from graphlake.training.defaults import NothingToTrainError
 from graphlake.training.fit import CONFIGS_PER_STEP, Trainer, predict, require_device
 from graphlake.training.inputs import ModelInputs
-from graphlake.training.model_folder import SUBMISSION, ModelFolder, write_json
+from graphlake.training.joint_submission import update_joint_submission
+from graphlake.training.model_folder import ModelFolder, write_json
+from graphlake.training.overwriting import require_nothing_to_overwrite
 from graphlake.training.progress import Pace, Reporter
 from graphlake.training.pyg import to_pyg
 from graphlake.training.ranker import Ranker
@@ -34,13 +35,26 @@ Predictions = dict[str, dict[str, Floats]]
 
 
 def train_reference(
-    inputs: ModelInputs, out: Path, report: Reporter, *, device: str = "cpu", resume: bool = False
+    inputs: ModelInputs,
+    out: Path,
+    report: Reporter,
+    *,
+    device: str = "cpu",
+    resume: bool = False,
+    overwrite: bool = False,
 ) -> ModelFolder:
-    """Writes the model, its validation scores and the test split's submission to a folder of its name in `out`."""
+    """Write the model, its validation scores and the test split's submission to a folder of its name in `out`.
+
+    Raises:
+        ResultExistsError: without `overwrite`, if that would replace the results of an earlier training.
+    """
     require_device(device)
-    folder = ModelFolder(out / inputs.record.experiment.name)
+    experiment = inputs.record.experiment
+    folder = ModelFolder(out / experiment.name)
     folder.path.mkdir(parents=True, exist_ok=True)
     with _alone_in(folder.path, report):
+        if not overwrite:
+            require_nothing_to_overwrite(out, experiment, resume=resume)
         try:
             model = _fit(inputs, folder, report, device, resume)
             save_model(folder, model, inputs.normalizer, inputs.record)
@@ -48,12 +62,14 @@ def train_reference(
             predictions = predict_all(model, inputs.test, report) if inputs.test else {}
         except LakeChangedError as error:
             raise LakeChangedError(
-                f"{folder.path}: a run has replaced graphs that the training needs. Train again; with --resume, if "
-                f"only validation or test graphs have changed. With --snapshot, runs cannot do that. The cause: {error}"
+                f"{folder.path}: a run has replaced graphs that the training needs. Train again with --overwrite, or "
+                "with --resume if only validation or test graphs have changed. With --snapshot, runs cannot do that. "
+                f"The cause: {error}"
             ) from error
         with _alone_in(out, report):
-            write_submission(folder.submission, predictions)
-            _join_submissions(out)
+            storage_for(str(out)).write(str(folder.submission), submission_bytes(rows_of(predictions)))
+            if experiment.fold is None:
+                update_joint_submission(out, experiment, overwrite=overwrite)
     return folder
 
 
@@ -119,16 +135,3 @@ def _reporting(verb: str, graphs: Dataset, report: Reporter) -> Iterable[Graph]:
 def _alone_in(folder: Path, report: Reporter) -> AbstractContextManager[object]:
     path = str(folder / ".lock")
     return storage_for(path).lock(path, lambda: report(f"waiting for another training in {folder}"))
-
-
-def _join_submissions(out: Path) -> None:
-    """Kaggle takes one file for all collections. Of several models for one of them, the latest counts."""
-    paths = [weights.with_name(SUBMISSION) for weights in out.glob("*/weights.pt")]
-    rows: dict[str, list[bytes]] = {collection: [] for collection in TPU_COLLECTIONS}
-    for path in sorted(filter(Path.exists, paths), key=lambda path: path.stat().st_mtime_ns):
-        lines = path.read_bytes().splitlines(keepends=True)
-        for collection in rows:
-            start = submission_id(collection, "").encode()
-            rows[collection] = [line for line in lines if line.lstrip(b'"').startswith(start)] or rows[collection]
-    header = ",".join(HEADER).encode() + b"\n"
-    storage_for(str(out)).write(str(out / SUBMISSION), b"".join(itertools.chain([header], *rows.values())))

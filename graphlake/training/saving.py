@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import torch
+from torch.torch_version import TorchVersion
 
 from graphlake.errors import GraphlakeError
 from graphlake.reader.normalization import Normalizer
@@ -14,6 +15,9 @@ from graphlake.storage import storage_for
 from graphlake.training.fit import Trainer
 from graphlake.training.model_folder import ModelFolder, ModelRecord, write_json
 from graphlake.training.ranker import Ranker
+
+# In earlier releases, a crafted file can run code in spite of `weights_only`.
+_FIRST_SAFE_TORCH = "2.10"
 
 
 def save_model(folder: ModelFolder, model: Ranker, normalizer: Normalizer, record: ModelRecord) -> None:
@@ -44,13 +48,17 @@ def restore_checkpoint(folder: ModelFolder, trainer: Trainer, record: ModelRecor
     with _reading(folder.checkpoint, "a checkpoint of this model") as state:
         trainer.restore(state)
         earlier = msgspec.json.decode(state["record"], type=ModelRecord)
-    obstacles = {
-        f"it has the seed {earlier.experiment.seed}": earlier.experiment.seed != record.experiment.seed,
-        f"it has done {trainer.steps_done:,} steps already": trainer.steps_done > record.experiment.steps,
-        "the training data has changed since": earlier.data_version != record.data_version,
-    }
-    for obstacle in (text for text, applies in obstacles.items() if applies):
-        raise GraphlakeError(f"Cannot resume from {folder.checkpoint}: {obstacle}. To start anew, leave out --resume.")
+    if earlier.experiment.seed != record.experiment.seed:
+        obstacle = f"it has the seed {earlier.experiment.seed}"
+    elif trainer.steps_done > record.experiment.steps:
+        obstacle = f"it has done {trainer.steps_done:,} steps already"
+    elif earlier.data_version != record.data_version:
+        obstacle = "the training data has changed since"
+    else:
+        return
+    raise GraphlakeError(
+        f"Cannot resume from {folder.checkpoint}: {obstacle}. To start anew, give --overwrite in place of --resume."
+    )
 
 
 def _write(path: Path, state: dict[str, Any]) -> None:
@@ -61,6 +69,11 @@ def _write(path: Path, state: dict[str, Any]) -> None:
 @contextmanager
 def _reading(path: Path, what: str) -> Iterator[Any]:
     """It runs no code from the file."""
+    if TorchVersion(torch.__version__) < _FIRST_SAFE_TORCH:
+        raise GraphlakeError(
+            f"{path} was not loaded, because torch {torch.__version__} could run code that is hidden in such a file. "
+            f"Upgrade it: pip install 'torch>={_FIRST_SAFE_TORCH}'"
+        )
     with path.open("rb") as file:
         try:
             yield torch.load(file, map_location="cpu", weights_only=True)

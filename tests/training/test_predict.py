@@ -1,15 +1,17 @@
 import json
 import shutil
 import tarfile
+import zipfile
+from pathlib import Path
 
 import pytest
 
-from graphlake import Lake
+from graphlake import GraphlakeError, Lake
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from graphlake.training.inputs import ModelInputs
 from graphlake.training.model_folder import Experiment
 from tests.lakes import build, graphlake, save
-from tests.reader.readings import LAYOUT, TILE, path_of
+from tests.reader.readings import LAYOUT, TILE, lake_of, path_of
 from tests.reference import DATA
 
 pytestmark = pytest.mark.integration
@@ -125,3 +127,36 @@ def test_a_model_that_cannot_be_used(models, tmp_path, spoil, message):
     spoil(model := shutil.copytree(models, tmp_path / "models") / LAYOUT)
     result = predict(model, tmp_path / "ranks.csv", save(tmp_path / "a.npz", layout_graph(0)))
     assert (result.exit_code, message in result.stderr) == (1, True), result.stderr
+
+
+def test_a_model_of_a_lake_in_format_1_ranks_new_files(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "lake/format-1.zip") as archive:
+        archive.extractall(tmp_path)
+    model, new = trained(tmp_path / "lake", TILE, tmp_path / "models"), save(tmp_path / "new.npz", tile_graph(0))
+    record = json.loads((model / "model.json").read_text())
+    assert record["pruning"] == {"keep_unused_inputs": False}
+    assert predict(model, tmp_path / "ranks.csv", new).exit_code == 0
+
+    # The second release noted every option of such a lake.
+    (model / "model.json").write_text(json.dumps(record | {"pruning": {"keep_unused_inputs": False, "folds": 5}}))
+    assert predict(model, tmp_path / "again.csv", new).exit_code == 0
+    assert rows_of(tmp_path / "again.csv") == rows_of(tmp_path / "ranks.csv") != {}
+
+
+@pytest.mark.parametrize("version", ["2.4.0", "2.9.1+cpu", "2.10.0.dev20250901"])
+def test_an_old_torch_is_given_no_file_to_unpickle(models, demo_lake, tmp_path, monkeypatch, torch, version):
+    monkeypatch.setattr(torch, "__version__", version)
+    monkeypatch.setattr(torch, "load", lambda *arguments, **options: pytest.fail("the file was loaded"))
+    out = shutil.copytree(models, tmp_path / "models")
+    for result in (
+        predict(models / TILE, tmp_path / "ranks.csv", save(tmp_path / "a.npz", tile_graph(0))),
+        graphlake("train", "--lake", demo_lake, "--collection", TILE, "--out", out, "--resume"),
+    ):
+        assert (result.exit_code, "pip install 'torch>=2.10'" in result.stderr) == (1, True)
+
+
+def test_collections_that_were_pruned_differently_share_no_model(tmp_path):
+    lake = lake_of(tmp_path, {(name, "train", "a"): layout_graph(0) for name in (LAYOUT, "layout-nlp-default")})
+    build(tmp_path / "source", tmp_path / "lake", options={"keep_unused_inputs": True}, only=[LAYOUT])
+    with pytest.raises(GraphlakeError, match="pruned with different options"):
+        ModelInputs.of(lake, Experiment((LAYOUT, "layout-nlp-default"), 1, 0))

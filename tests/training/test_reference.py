@@ -63,12 +63,14 @@ def test_it_learns_nothing_from_shuffled_labels(demo_source, tmp_path, collectio
             arrays = dict(np.load(path))
             save(path, arrays | {"config_runtime": rng.permutation(arrays["config_runtime"])})
         build(tmp_path / "npz", tmp_path / "lake")
-        taus.append(train(tmp_path / "lake", collection, tmp_path / "out", seed=seed).read_scores()["kendall_tau"])
+        model = train(tmp_path / "lake", collection, tmp_path / f"out{seed}", seed=seed)
+        taus.append(model.read_scores()["kendall_tau"])
     assert abs(np.mean(taus)) < 0.15, taus
 
 
 def test_the_seed_decides_the_model(demo_lake, tmp_path):
-    first, again, other = (train(demo_lake, KINDS[1], tmp_path, 5, seed).read_scores() for seed in (1, 1, 2))
+    models = (train(demo_lake, KINDS[1], tmp_path, 5, seed, overwrite=True) for seed in (1, 1, 2))
+    first, again, other = (model.read_scores() for model in models)
     assert first == again != other
 
 
@@ -145,6 +147,7 @@ def test_a_fold_of_two_collections(lake, tmp_path):
 
     out, name = tmp_path / "out", f"{LAYOUT}+{RANDOM}-fold-2"
     command("--lake", lake, "--out", out, "--collection", LAYOUT, "--collection", "tile-xla")
+    joint = (out / "submission.csv").read_bytes()
     result = command(
         "--lake", lake, "--out", out, "--collection", RANDOM, "--collection", LAYOUT, "--together", "--fold", 2
     )
@@ -158,8 +161,7 @@ def test_a_fold_of_two_collections(lake, tmp_path):
     assert full_ids(held_out) == full_ids(Lake(lake).dataset(BOTH, FOLDED, folds=[2]))
     assert f"{name}: step 3 of 3, loss" in result.stderr
 
-    tile, latest = ((out / model / "submission.csv").read_text().splitlines() for model in ("tile-xla", name))
-    assert (out / "submission.csv").read_text().splitlines() == tile + latest[1:]
+    assert (out / "submission.csv").read_bytes() == joint
     with dg.DagsterInstance.from_config(str(lake / "_graphlake/dagster")) as instance:
         assert {run.job_name for run in instance.get_runs()} == {"train_ranker"}
         records = instance.fetch_materializations(dg.AssetKey("ranker"), limit=2).records
