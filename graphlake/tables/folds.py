@@ -3,14 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from graphlake.engine.plots import Plot
 from graphlake.engine.stage import Planning, Shard, Stage, Task
-from graphlake.hlo.collections import TPU_COLLECTIONS
+from graphlake.hlo.collections import TPU_COLLECTIONS, kind_of
 from graphlake.hlo.tables import GRAPH_ID
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Column, Table
@@ -23,7 +24,11 @@ FOLDS = Table(
     key=("graph_id",),
     columns=(
         GRAPH_ID,
-        Column("family", pa.string(), "`graph_id` without its batch size, chip count, precision and image size."),
+        Column(
+            "family",
+            pa.string(),
+            "Its model: `graph_id` without its batch size, chip count, precision, image size and a kernel's hash.",
+        ),
         Column("fold_group", pa.string(), "The first of the families that shared structures join to its own."),
         Column("fold", pa.int32(), "From 0, and the same for a whole `fold_group`."),
     ),
@@ -40,22 +45,45 @@ _RUN_SETTING = re.compile(
     ) (?=[._-]|$)""",
     re.VERBOSE | re.IGNORECASE,
 )
+# The dataset names a tile kernel `<model>_<hash>`. The hash is a signed 64-bit number, without leading zeros.
+_KERNEL_HASH = re.compile(r"(?<=.)_-?[0-9a-f]{8,16}$")
+# One between two digits is kept, so that `net_1_12` and `net_11_2` stay different models.
+_SEPARATOR = re.compile(r"(?<!\d)[._ -]|[._ -](?!\d)")
 
 
-def family_of(graph_id: str) -> str:
-    """A graph's name without its batch size, chip count, precision and image size.
-
-    A tile kernel keeps the hash that ends its name. Models share their small kernels, so joining a model's kernels as
-    well as equal structures would join nearly all of them. A kernel's batch-size variants share its structure.
-    """
-    return _RUN_SETTING.sub("", graph_id)
+def family_of(name: str) -> str:
+    """A model's name without its batch size, chip count, precision and image size."""
+    return _RUN_SETTING.sub("", name)
 
 
 @dataclass(frozen=True)
 class Member:
+    """A graph to place. It shares a fold with those of the same family, and with those of the same structure."""
+
     collection: str
     family: str
-    structure: str
+    structure: str | None
+    """None if its structure says nothing about which model it is of."""
+
+    @classmethod
+    def of(cls, collection: str, graph_id: str, structure: str) -> Self:
+        """A tile kernel whose name gives its model goes by that alone, as in the dataset's own splits.
+
+        Unrelated models share small kernels, so joining equal structures too would put nearly all into one fold.
+        """
+        if kind_of(collection) == "tile" and _KERNEL_HASH.search(graph_id):
+            return cls(collection, family_of(_KERNEL_HASH.sub("", graph_id)), None)
+        return cls(collection, family_of(graph_id), structure)
+
+
+def with_one_spelling(members: Sequence[Member]) -> list[Member]:
+    """Families that differ only in case and separators, as `unet3d` and `unet_3d` do, get the first of their names."""
+    first_spelling: dict[str, str] = {}
+    spelling_of = {
+        family: first_spelling.setdefault(_SEPARATOR.sub("", family).casefold(), family)
+        for family in sorted({member.family for member in members})
+    }
+    return [replace(member, family=spelling_of[member.family]) for member in members]
 
 
 @dataclass(frozen=True)
@@ -96,8 +124,9 @@ def _groups_by_family(members: Sequence[Member]) -> dict[str, str]:
 
     first_with: dict[str, str] = {}
     for member in members:
-        low, high = sorted((root(member.family), root(first_with.setdefault(member.structure, member.family))))
-        parent[high] = low
+        if member.structure is not None:
+            low, high = sorted((root(member.family), root(first_with.setdefault(member.structure, member.family))))
+            parent[high] = low
     return {family: root(family) for family in parent}
 
 
@@ -112,14 +141,15 @@ def _plan(planning: Planning) -> list[Shard]:
         sister: planning.snapshot.manifest_of(sister, GRAPH_PROFILES.name) for sister in _sisters(planning.collection)
     }
     graphs = [
-        (split, graph_id, Member(collection, family_of(graph_id), structure))
+        (split, graph_id, Member.of(collection, graph_id, structure))
         for collection, manifest in manifests.items()
         for split, graph_id, structure in structures_in(manifest)
         if split != "test"
     ]
-    placements = assign_folds([member for _, _, member in graphs], planning.options["folds"])
+    members = with_one_spelling([member for _, _, member in graphs])
+    placements = assign_folds(members, planning.options["folds"])
     rows = defaultdict(list)
-    for (split, graph_id, member), placement in zip(graphs, placements, strict=True):
+    for (split, graph_id, _), member, placement in zip(graphs, members, placements, strict=True):
         if member.collection == planning.collection:
             rows[split].append((graph_id, member.family, placement.group, placement.fold))
     return [Shard(split, "all", identity=of_split, payload=of_split) for split, of_split in rows.items()]
@@ -137,9 +167,10 @@ def _fold_sizes(rows: ShardReader) -> dict[str, int]:
 FOLDING = Stage(
     name="folds",
     op_name="cross_validation",
-    description="Folds that keep near copies of a graph together.",
+    description="Folds that keep each model's graphs together.",
     group="training",
     plots=(Plot(FOLDS.name, "fold_sizes", "Graphs in each fold", _fold_sizes),),
+    version=2,
     reads=(GRAPH_PROFILES,),
     writes=(FOLDS,),
     plan=_plan,

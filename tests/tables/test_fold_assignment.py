@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from graphlake.tables.folds import Member, assign_folds, family_of
+from graphlake.tables.folds import Member, assign_folds, family_of, with_one_spelling
 
 BERT = "small_bert_bert_en_uncased_L-6_H-768_A-12"
 FAMILIES = {
@@ -17,7 +17,6 @@ FAMILIES = {
     "resnet_v2_152": ["resnet_v2_152_batch_128", "resnet_v2_152_batch_64"],
     f"{BERT}_test": [f"{BERT}_batch_size_32_test", f"{BERT}_batch_size_64_test"],
     "tf2_bert_pretrain_dynamic_batch_size": ["tf2_bert_pretrain_dynamic_batch_size"],
-    "retinanet_-342c949e14733d96": ["retinanet.2x2.fp32_-342c949e14733d96"],
     "mine": ["mine", "mine-bs32", "mine_Batch8"],
 }
 
@@ -25,6 +24,27 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_is_the_name_without_how_the_model_was_run(family):
     assert {family_of(stem) for stem in FAMILIES[family]} == {family}
+
+
+@pytest.mark.parametrize(
+    ("collection", "graph_id", "family", "structure"),
+    [
+        ("tile-xla", "retinanet.2x2.fp32_-342c949e14733d96", "retinanet", None),
+        ("tile-xla", "inception_v3_batch_128_train_426e203f19335d17", "inception_v3_train", None),
+        ("tile-custom", "resnet_v2_50_batch_16_e203f19335d17", "resnet_v2_50", None),
+        ("tile-custom", "resnet_v2_50", "resnet_v2_50", "s"),
+        ("tile-xla", "d6f5f54247bd1e58a10b9e7062c636ab", "d6f5f54247bd1e58a10b9e7062c636ab", "s"),
+        ("layout-custom", "run_20240131", "run_20240131", "s"),
+    ],
+)
+def test_a_kernel_whose_name_gives_its_model_goes_by_that_alone(collection, graph_id, family, structure):
+    assert Member.of(collection, graph_id, "s") == Member(collection, family, structure)
+
+
+def test_case_and_separators_make_no_other_family():
+    names = ["unet_3d.4x4.bf16", "unet3d", "resnet-50", "ResNet50", "net_1_12", "net_11_2"]
+    members = with_one_spelling([Member.of("layout-custom", name, name) for name in names])
+    assert [member.family for member in members] == ["unet3d", "unet3d", "ResNet50", "ResNet50", "net_1_12", "net_11_2"]
 
 
 def test_a_chain_through_another_collection_joins_graphs():

@@ -1,4 +1,4 @@
-from graphlake.tpugraphs.synthetic import layout_graph
+from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import build, save, table
 
 
@@ -34,3 +34,22 @@ def test_folds_follow_the_sister_collection_and_the_option(tmp_path):
     save(source / "default/train/z.npz", layout_graph(3, 4))
     build(source, lake, options={"folds": 2})
     assert set(folds_of(lake).values()) == {0, 1}
+
+
+def test_each_models_kernels_share_a_fold_though_all_models_share_a_kernel(tmp_path):
+    models = ["alexnet_train_batch_32", "resnet50.2x2.fp16", "resnet50.8x8.fp32", "xception_imagenet"]
+    for number, model in enumerate(models):
+        for seed in (0, number + 1):
+            save(tmp_path / f"npz/tile/xla/train/{model}_-{number}{seed}2c949e14733d96.npz", tile_graph(seed, 4))
+    build(tmp_path / "npz", tmp_path / "lake")
+    assert table(tmp_path / "lake", "folds").group_by("family", "fold").len().sort("fold").rows() == [
+        ("resnet50", 0, 4),
+        ("alexnet_train", 1, 2),
+        ("xception_imagenet", 2, 2),
+    ]
+
+
+def test_the_real_files_are_folded_by_model(real_lake):
+    folds = table(real_lake, "folds")
+    families = {"unet3d", "testdata", "retinanet", "inception_v3_train"}
+    assert sorted(folds.select("family", "fold").unique()["family"]) == sorted(families)
