@@ -35,8 +35,9 @@ def _files_by_collection(context: click.Context, option: click.Parameter, pairs:
     callback=_files_by_collection,
     help="Score only the config ids that this file lists for each graph. May be repeated.",
 )
+@click.option("--partial", is_flag=True, help="Score a file that lacks some of a split's graphs with runtimes.")
 @click.option("--json", "as_json", is_flag=True, help="Print collection → metric → value as JSON.")
-def score(file: Path, lake: str, snapshot: str | None, indices: dict[str, Path], as_json: bool) -> None:
+def score(file: Path, lake: str, snapshot: str | None, indices: dict[str, Path], partial: bool, as_json: bool) -> None:
     """Check a submission against the lake, and score it.
 
     The file is in Kaggle's format, ID,TopConfigs. Graphs without runtimes are checked, but have no score.
@@ -46,7 +47,7 @@ def score(file: Path, lake: str, snapshot: str | None, indices: dict[str, Path],
     from graphlake.scoring.scores import read_indices, score_submission
 
     chosen = {collection: read_indices(path) for collection, path in indices.items()}
-    report = score_submission(lake_to_read(lake, snapshot), file, chosen)
+    report = score_submission(lake_to_read(lake, snapshot), file, chosen, partial=partial)
     if report.warnings:
         click.secho("Warnings:", fg="yellow", err=True)
         print_briefly(report.warnings, 20, err=True)

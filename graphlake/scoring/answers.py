@@ -25,6 +25,10 @@ class KnownGraph:
         return self.shard.split
 
     @property
+    def collection_and_split(self) -> tuple[str, str]:
+        return self.collection, self.split
+
+    @property
     def submission_id(self) -> str:
         return submission_id(self.collection, self.graph_id)
 

@@ -16,9 +16,9 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.metrics import kendall_tau, tile_score, top_k_error
 from graphlake.scoring.answers import Answer, KnownGraph, answers_for, graphs_by_submission_id
 from graphlake.scoring.submission_file import SubmissionRow, read_submission, read_typed_file
-from graphlake.submission import TILE_LIST_LENGTH, submission_id
+from graphlake.submission import TILE_LIST_LENGTH, collection_of
 from graphlake.util.arrays import Floats, Ints
-from graphlake.util.text import counted, listed
+from graphlake.util.text import counted, listed, printable
 
 Scores = dict[str, float]
 """By the metric's name."""
@@ -63,29 +63,36 @@ def read_indices(path: Path) -> Indices:
         raise GraphlakeError(f"{path}: expected JSON that maps each graph id to its config ids ({error})") from error
 
 
-def score_submission(lake: LakeFolder, path: Path, indices: Mapping[str, Indices]) -> Report:
-    """Raises one error that names the faulty rows, if there are any. `indices` is by collection."""
+def score_submission(lake: LakeFolder, path: Path, indices: Mapping[str, Indices], *, partial: bool = False) -> Report:
+    """Check every row, and score the graphs that have runtimes. `indices` is by collection.
+
+    Raises:
+        GraphlakeError: if rows are faulty. Without `partial`, also if the file leaves out graphs with runtimes from
+            a split that it has rows for, since its scores would pass for the split's.
+    """
     report, errors, known = Report(), {}, graphs_by_submission_id(lake)
     rows: dict[str, SubmissionRow] = {}
     lacking, unchecked = _lacking_collections(known), Counter[str]()
     for row in read_submission(path):
-        if collection := next((name for name in lacking if row.id.startswith(submission_id(name, ""))), None):
+        row_id = row.written_id if row.written_id in known else row.id
+        if (collection := collection_of(row_id)) and collection in lacking:
             unchecked[collection] += 1
-        elif row.id not in known:
+        elif row_id not in known:
             errors[row] = "the lake has no such graph"
-        elif rows.setdefault(row.id, row) is not row:
-            errors[row] = f"it repeats row {rows[row.id].number}"
+        elif rows.setdefault(row_id, row) is not row:
+            errors[row] = f"it repeats row {rows[row_id].number}"
 
-    # Where splits share a name, the later split is the likelier to be meant.
-    for answer in answers_for([known[row_id][-1] for row_id in rows]):
-        row, collection = rows[answer.graph.submission_id], answer.graph.collection
+    meant = _graphs_meant([known[row_id] for row_id in rows])
+    for answer in answers_for(meant):
+        row_id, collection = answer.graph.submission_id, answer.graph.collection
+        row = rows[row_id]
         report.rows[collection] += 1
         try:
             notes = _score_row(row, answer, indices.get(collection), report)
         except BadFileError as error:
             errors[row] = str(error)
             continue
-        if len(known[row.id]) > 1:
+        if len(known[row_id]) > 1:
             notes.append(f"several splits have this name; taken as the one in {answer.graph.split}")
         report.warnings += [f"{_place(row)}: {note}" for note in notes]
     if errors:
@@ -93,14 +100,48 @@ def score_submission(lake: LakeFolder, path: Path, indices: Mapping[str, Indices
     if not rows:
         raise GraphlakeError(f"{path}: the lake has no {' or '.join(unchecked)}, so no row can be checked")
 
-    used = {(known[row_id][-1].collection, known[row_id][-1].split) for row_id in rows}
-    absent = (graphs[-1] for row_id, graphs in known.items() if row_id not in rows)
-    missing = Counter((graph.collection, graph.split) for graph in absent if (graph.collection, graph.split) in used)
+    left_out = _graphs_left_out(known, meant)
+    if not partial:
+        _require_no_runtimes(path, left_out)
+    missing = Counter(graph.collection_and_split for graph in left_out)
     report.warnings[:0] = [
         *(f"the lake has no {c}; skipped its {counted(count, 'row')}" for c, count in unchecked.items()),
         *(f"no row for {counted(count, 'graph')} of {c}, {s}" for (c, s), count in missing.items()),
     ]
     return report
+
+
+def _graphs_meant(candidates: Sequence[Sequence[KnownGraph]]) -> list[KnownGraph]:
+    """One graph for each row. Where splits share a name, it is the last that other rows are in, or else the last."""
+    certain = {graphs[0].collection_and_split for graphs in candidates if len(graphs) == 1}
+    meant = []
+    for graphs in candidates:
+        likely = [graph for graph in graphs if graph.collection_and_split in certain]
+        meant.append((likely or graphs)[-1])
+    return meant
+
+
+def _graphs_left_out(known: Mapping[str, Sequence[KnownGraph]], meant: Sequence[KnownGraph]) -> list[KnownGraph]:
+    """Those without a row, in the splits that have rows."""
+    splits = {graph.collection_and_split for graph in meant}
+    split_of_row = {graph.submission_id: graph.split for graph in meant}
+    return [
+        graph
+        for row_id, graphs in known.items()
+        for graph in graphs
+        if graph.collection_and_split in splits and split_of_row.get(row_id) != graph.split
+    ]
+
+
+def _require_no_runtimes(path: Path, left_out: Sequence[KnownGraph]) -> None:
+    labelled = [answer.graph for answer in answers_for(left_out) if answer.runtimes.any()]
+    if labelled:
+        names = [f"{graph.submission_id} ({graph.split})" for graph in labelled]
+        raise GraphlakeError(
+            f"{path} has no row for {counted(len(labelled), 'graph')} with runtimes, so its scores would not be "
+            f"those of the whole split. Add the rows, or give --partial to score the rest. It lacks:"
+            f"{listed(names, _ERRORS_SHOWN, printable, as_lines=True)}"
+        )
 
 
 def _lacking_collections(known: Mapping[str, Sequence[KnownGraph]]) -> set[str]:

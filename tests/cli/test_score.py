@@ -38,7 +38,8 @@ def lake(tmp_path_factory):
 
 @pytest.fixture
 def score(lake, tmp_path):
-    def run(*rows, flags=("--json",), indices=None):
+    def run(*rows, flags=("--json",), indices=None, partial=True):
+        flags = (*flags, "--partial") if partial else flags
         (tmp_path / "s.csv").write_text("\n".join(["ID,TopConfigs", *rows]))
         if indices is not None:
             (tmp_path / "i.json").write_text(json.dumps(indices))
@@ -64,6 +65,55 @@ def test_graphs_are_averaged_without_unmeasured_configs_or_an_undefined_tau(scor
     assert scores_in(result)["top_1_error"] == pytest.approx(1 / 3)
     assert "row 4 (layout:xla:default:flat): all its runtimes are equal" in result.stderr
     assert "no row for 1 graph of layout-xla-default, valid" in result.stderr
+
+
+def test_a_file_that_lacks_part_of_a_labelled_split_has_no_score(score):
+    rows = [f"{LAYOUT}a,1;2;3;0", f"{LAYOUT}twice,1;0", f"{LAYOUT}partly,1;2;0", f"{LAYOUT}flat,0;1"]
+    result = score(*rows[:2], partial=False)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "no row for 2 graphs with runtimes" in result.stderr
+    assert "--partial" in result.stderr
+    assert result.stderr.splitlines()[1:] == [f"  {LAYOUT}flat (valid)", f"  {LAYOUT}partly (valid)"]
+    assert scores_in(score(*rows, partial=False))["kendall_tau"] == 1
+
+
+def score_of_true_order(tmp_path, graphs, submitted):
+    """`graphs` maps each file's path to its arrays. Those whose path is in `submitted` get a row."""
+    for path, arrays in graphs.items():
+        save(tmp_path / f"npz/{path}.npz", arrays)
+    build(tmp_path / "npz", tmp_path / "lake", stages=CORE)
+    predictions = {path.partition("/")[2]: graphs[path]["config_runtime"] for path in submitted}
+    write_submission(tmp_path / "s.csv", {"layout-custom": predictions})
+    return graphlake("score", tmp_path / "s.csv", "--lake", tmp_path / "lake")
+
+
+def test_graphs_without_runtimes_may_be_left_out(tmp_path):
+    graphs = {f"test/{name}": layout_graph(0, 4, labelled=False) for name in "ab"}
+    result = score_of_true_order(tmp_path, graphs, ["test/a"])
+    assert (result.exit_code, "no row for 1 graph" in result.stderr) == (0, True)
+
+
+def test_a_name_in_two_splits_means_the_split_of_the_other_rows(tmp_path):
+    graphs = {
+        "valid/a": layout_graph(0, 4),
+        "valid/b": layout_graph(1, 4),
+        "test/b": layout_graph(2, 4, labelled=False),
+    }
+    result = score_of_true_order(tmp_path, graphs, ["valid/a", "valid/b"])
+    assert "2 valid rows, 2 with runtimes" in result.stdout
+
+
+def test_every_name_survives_a_submission(tmp_path):
+    names = ["a", "a ", "a  ", " a", "a\t", "a\xa0", "a,b", 'a"b"', "a;b", "a\nb", "a\rb", "a\r\n", "a:b", "é\u2028"]
+    graphs = {f"valid/{name}": layout_graph(seed, 4 + seed) for seed, name in enumerate(names)}
+    result = score_of_true_order(tmp_path, graphs, graphs)
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert f"{len(names)} valid rows, {len(names)} with runtimes" in result.stdout
+    assert re.search(r"kendall_tau\s+1\.0", result.stdout)
+
+
+def test_spaces_after_an_id_are_otherwise_ignored(score):
+    assert scores_in(score(f"{TILE}k  ,0"), "tile-xla")["tile_score"] == 1
 
 
 @pytest.mark.parametrize(
