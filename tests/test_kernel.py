@@ -1,6 +1,11 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+
+from graphlake.util.kernel import kernel
 
 SCRIPT = """
 import numpy as np
@@ -20,3 +25,32 @@ def test_kernels_come_from_the_cache_and_other_functions_still_compile(tmp_path)
         printed = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, text=True)
         assert event in printed
         assert printed.splitlines()[-2:] == ["[0, 1, 0]", "[1, 2]"]
+
+
+DAMAGES = {
+    "an empty index": ("*.nbi", lambda content: b""),
+    "empty machine code": ("*.nbc", lambda content: b""),
+    "all files cut short": ("*.*", lambda content: content[: len(content) // 2]),
+    "a hole in the machine code": ("*.nbc", lambda content: content[:100] + bytes(4096) + content[4196:]),
+}
+
+
+def doubled(value):
+    return 2 * value
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_cache_is_replaced(tmp_path, monkeypatch, capsys, damage):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("numba.config.DEBUG_CACHE", True)
+
+    def cache_log_of_a_new_kernel():
+        assert kernel(doubled)(21) == 42
+        return capsys.readouterr().out
+
+    assert "data saved" in cache_log_of_a_new_kernel()
+    pattern, spoil = DAMAGES[damage]
+    for path in filter(Path.is_file, tmp_path.rglob(pattern)):
+        path.write_bytes(spoil(path.read_bytes()))
+    assert "data saved" in cache_log_of_a_new_kernel()
+    assert "data loaded" in cache_log_of_a_new_kernel()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from graphlake.util.arrays import Array
+from graphlake.util.kernel_cache import drop_damaged, save_checksums
 from graphlake.util.user_folders import folder_for_code
 
 P = ParamSpec("P")
@@ -52,14 +53,35 @@ def _compile(function: Callable[P, R], *, keep: bool) -> Callable[P, R]:
     with _configuring_numba:
         chosen, beside_the_code = numba.config.CACHE_DIR, Path(__file__).with_name("__pycache__")
         folder = folder_for_code(Path(chosen) if chosen else beside_the_code) if keep else None
-        numba.config.CACHE_DIR = str(folder or chosen)
+        # A folder for each kernel, so that it checks only its own files.
+        numba.config.CACHE_DIR = str(folder / function.__name__) if folder else chosen
         try:
             machine_code: Callable[P, R] = numba.njit(cache=bool(folder), nogil=True)(function)
         finally:
             numba.config.CACHE_DIR = chosen
-    if folder and numba.version_info.short <= _KNOWN_NUMBA and not numba.config.DISABLE_JIT:
+    if not folder or numba.config.DISABLE_JIT:
+        return machine_code
+    if numba.version_info.short <= _KNOWN_NUMBA:
         _load_without_the_compiler(machine_code)
-    return machine_code
+    return _with_checked_cache(machine_code)
+
+
+def _with_checked_cache(dispatcher: Any) -> Callable[..., Any]:
+    """Let Numba load only the files that are as it wrote them."""
+    folder = Path(dispatcher.stats.cache_path)
+    # Numba counts here each signature that it had to compile.
+    compiled_signatures = dispatcher.stats.cache_misses
+    drop_damaged(folder)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        known = len(compiled_signatures)
+        try:
+            return dispatcher(*args, **kwargs)
+        finally:
+            if len(compiled_signatures) > known:
+                save_checksums(folder)
+
+    return call
 
 
 def _load_without_the_compiler(dispatcher: Any) -> None:
