@@ -3,7 +3,6 @@
 The test must pass a module that is cut short, so that it is rejected, and fail every other proto.
 """
 
-import os
 import re
 from collections.abc import Iterator
 from enum import Enum
@@ -12,6 +11,7 @@ from typing import IO, NamedTuple
 
 from graphlake.hlo.collections import Kind
 from graphlake.util.text import text_of
+from graphlake.xla.wire import NESTED, NUMBER, WireField, WireReader
 
 _TEXT_HEAD_BYTES = 1 << 20
 _HLO_TEXT = re.compile(rb"(?:\s|//[^\n]*+)*+HloModule\s")
@@ -24,9 +24,6 @@ _FIRST_OPCODE_BYTES = 256
 _NAME = re.compile(rb"[^\x00-\x1f]*")
 _NAME_BYTES = 256
 _MOST_FIELDS = 1000
-
-_NUMBER, _NESTED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
 
 
 class Container(Enum):
@@ -51,14 +48,6 @@ class Outline(NamedTuple):
     """Whether it ends before it could tell if it has runs."""
 
 
-class _WireField(NamedTuple):
-    number: int
-    wire_type: int
-    start: int
-    end: int
-    """Of its content. It may lie past the end of the file."""
-
-
 def outline_of(file: IO[bytes]) -> Outline:
     if outline := _WireWalk(file).outline():
         return outline
@@ -78,14 +67,15 @@ def for_jaxlib(content: bytes) -> bytes:
 
 
 class _WireWalk:
-    """Steps over fields by their lengths, so it reads little of even a large file."""
+    """Tells the containers apart by the numbers and wire types of their first fields."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._size = file, file.seek(0, os.SEEK_END)
+        self._file, self._wire = file, WireReader(file)
+        self._size = self._wire.whole.end
 
     def outline(self) -> Outline | None:
         """The module is the file, its first field, or the first field of that."""
-        whole = _WireField(0, _NESTED, 0, self._size)
+        whole = self._wire.whole
         if self._is_module(whole):
             return Outline(Container.MODULE)
         if not (outer := self._first(whole)):
@@ -100,27 +90,27 @@ class _WireWalk:
             return self._with_runs(Container.TUNING, self._nested(whole, 1))
         return Outline(Container.SNAPSHOT)
 
-    def _is_module(self, message: _WireField) -> bool:
+    def _is_module(self, message: WireField) -> bool:
         """Its name, its entry's name, and a computation. A node of a TensorFlow graph has three names there."""
         fields = list(islice(self._fields(message), 3))
-        if not fields or any(field[:2] != (number, _NESTED) for number, field in enumerate(fields, 1)):
+        if not fields or any(field[:2] != (number, NESTED) for number, field in enumerate(fields, 1)):
             return False
         if not all(map(self._is_name, fields[:2])):
             return False
         if len(fields) < 3:
             return max(message.end, fields[-1].end) > self._size
         parts = [field[:2] for field in islice(self._fields(fields[2]), 2)]
-        expected = [(1, _NESTED), (2, _NESTED)]
+        expected = [(1, NESTED), (2, NESTED)]
         return parts == expected or (fields[2].end > self._size and parts == expected[: len(parts)])
 
-    def _is_name(self, field: _WireField) -> bool:
+    def _is_name(self, field: WireField) -> bool:
         self._file.seek(field.start)
         return bool(_NAME.fullmatch(self._file.read(min(field.end - field.start, _NAME_BYTES))))
 
-    def _has_fingerprint(self, message: _WireField) -> bool:
-        return any(field[:2] == (2, _NUMBER) for field in islice(self._fields(message), 2))
+    def _has_fingerprint(self, message: WireField) -> bool:
+        return any(field[:2] == (2, NUMBER) for field in islice(self._fields(message), 2))
 
-    def _with_runs(self, container: Container, modules: list[_WireField]) -> Outline:
+    def _with_runs(self, container: Container, modules: list[WireField]) -> Outline:
         runs = (run for module in modules for run in self._nested(module, 3))
         for run in islice(runs, _MOST_FIELDS):
             if configs := {field.number for field in self._fields(run)} & {1, 2}:
@@ -128,37 +118,13 @@ class _WireWalk:
         last_fields = [modules[-1], *self._fields(modules[-1])]
         return Outline(container, is_cut=any(field.end > self._size for field in last_fields))
 
-    def _first(self, message: _WireField) -> _WireField | None:
+    def _first(self, message: WireField) -> WireField | None:
         field = next(self._fields(message), None)
-        return field if field and field[:2] == (1, _NESTED) else None
+        return field if field and field[:2] == (1, NESTED) else None
 
-    def _nested(self, message: _WireField, number: int) -> list[_WireField]:
-        return [field for field in self._fields(message) if field[:2] == (number, _NESTED)]
+    def _nested(self, message: WireField, number: int) -> list[WireField]:
+        return [field for field in self._fields(message) if field[:2] == (number, NESTED)]
 
-    def _fields(self, message: _WireField) -> Iterator[_WireField]:
-        """The first of them, as far as they make sense."""
-        position = message.start
-        for _ in range(_MOST_FIELDS):
-            if position >= min(message.end, self._size):
-                return
-            tag, start = self._number_at(position)
-            if (wire_type := tag & 7) == _NESTED:
-                length, start = self._number_at(start)
-                position = start + length
-            elif wire_type == _NUMBER:
-                position = self._number_at(start)[1]
-            elif wire_type in _FIXED_BYTES:
-                position = start + _FIXED_BYTES[wire_type]
-            else:
-                return
-            yield _WireField(tag >> 3, wire_type, min(start, self._size), position)
-
-    def _number_at(self, position: int) -> tuple[int, int]:
-        """A varint, and where it ends. One that is unfinished ends past the file."""
-        self._file.seek(min(position, self._size))
-        value = 0
-        for place, byte in enumerate(self._file.read(10)):
-            value |= (byte & 0x7F) << 7 * place
-            if byte < 0x80:
-                return value, position + place + 1
-        return value, self._size + 1
+    def _fields(self, message: WireField) -> Iterator[WireField]:
+        """The first of them, which is enough for an outline."""
+        return islice(self._wire.fields(message), _MOST_FIELDS)

@@ -3,11 +3,14 @@
 jaxlib's parsers are private, and move between releases.
 """
 
+import re
 import sys
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+OUT_OF_MEMORY = 3
+"""The exit status that blames the memory, not the text."""
 _HOMES = ("jaxlib._hlo", "jaxlib._jax", "jaxlib.xla_extension")
 
 
@@ -29,6 +32,13 @@ def _converted(content: bytes, language: str) -> bytes:
 if __name__ == "__main__":
     try:
         sys.stdout.buffer.write(_converted(sys.stdin.buffer.read(), sys.argv[1]))
+    except MemoryError:
+        sys.exit(OUT_OF_MEMORY)
     except Exception as error:
+        # This is how the system's loader says that jaxlib itself does not fit.
+        if isinstance(error, ImportError) and re.search(
+            "failed to map segment|cannot map|[Cc]annot allocate", str(error)
+        ):
+            sys.exit(OUT_OF_MEMORY)
         sys.stdout.buffer.write(str(error).encode(errors="replace"))
         sys.exit(1)

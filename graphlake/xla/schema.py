@@ -8,6 +8,7 @@ import numpy as np
 
 from graphlake.errors import BadFileError
 from graphlake.util.arrays import Ints
+from graphlake.xla.wire import is_well_formed
 
 Message = Any
 """The runtime's classes have no static type."""
@@ -61,21 +62,31 @@ _MESSAGES = {
 
 
 def parse(message: str, content: bytes) -> Message:
+    """Raises BadFileError for damage, and MemoryError for a sound message that does not fit."""
     from google.protobuf.message import DecodeError
 
     try:
         return message_class(message).FromString(content)
     except DecodeError:
+        # Most releases of protobuf raise the same error when they run out of memory.
+        if is_well_formed(message_class(message), content):
+            raise MemoryError from None
         raise BadFileError("it is damaged or cut short, or nested too deeply for protobuf") from None
 
 
 def distinct(messages: Iterable[Message]) -> tuple[list[Message], Ints]:
     """One of each, and which of those each message equals. Most of a module's shapes and attributes repeat."""
+    from google.protobuf.message import EncodeError
+
     number_of: dict[bytes, int] = {}
     firsts: list[Message] = []
     numbers = []
     for message in messages:
-        numbers.append(number := number_of.setdefault(message.SerializeToString(), len(firsts)))
+        try:
+            serialized = message.SerializeToString()
+        except EncodeError:  # Protobuf has parsed the message, so only memory can be lacking.
+            raise MemoryError from None
+        numbers.append(number := number_of.setdefault(serialized, len(firsts)))
         if number == len(firsts):
             firsts.append(message)
     return firsts, np.array(numbers, np.int64)

@@ -53,13 +53,29 @@ def test_another_jaxlib_gives_rejected_files_another_look(no_jaxlib, install_jax
 @pytest.mark.parametrize(
     ("parser", "complaint"),
     [
-        ("import os; os.kill(os.getpid(), 9)", "it crashed with signal 9"),
+        ("import os; os.abort()", "it crashed with signal 6"),
+        ("raise ValueError('no opcode: out of memory')", "no opcode"),
         ("", "this release has no hlo_module_from_text"),
     ],
 )
 def test_a_failing_jaxlib_costs_only_the_file(tmp_path, install_jaxlib, parser, complaint):
     install_jaxlib(parser)
     with pytest.raises(BadFileError, match=f"{complaint}.*graphlake.xla.save"):
+        module_in(written(tmp_path / "a.hlo", HLO))
+
+
+@pytest.mark.parametrize(
+    "parser",
+    [
+        "raise MemoryError('std::bad_alloc')",
+        "raise ImportError('libjax_common.so: failed to map segment from shared object')",
+        "import os; os.kill(os.getpid(), 9)",
+        "import os; os.write(2, b'LLVM ERROR: out of memory'); os.abort()",
+    ],
+)
+def test_a_jaxlib_that_runs_out_of_memory_does_not_blame_the_text(tmp_path, install_jaxlib, parser):
+    install_jaxlib(parser)
+    with pytest.raises(MemoryError):
         module_in(written(tmp_path / "a.hlo", HLO))
 
 
