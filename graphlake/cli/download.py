@@ -10,7 +10,7 @@ from graphlake.cli.options import LocalPath, collections_option
 from graphlake.hlo.collections import DATASET_COLLECTIONS
 from graphlake.lake.splits import SPLITS
 
-OFFICIAL_URL = "http://download.tensorflow.org/data/tpu_graphs/v0"
+OFFICIAL_URL = "https://storage.googleapis.com/download.tensorflow.org/data/tpu_graphs/v0"
 
 
 @click.command()
@@ -37,5 +37,7 @@ def download(folder: Path, collections: tuple[str, ...], splits: tuple[str, ...]
             label = f"[{number}/{len(wanted)}] {target.name}"
             with Terminal() as terminal:
                 fetched = fetch(f"{base_url.rstrip('/')}/{target.name}", target, terminal.gauge(label))
-            click.echo(f"{label}: {decimal(target.stat().st_size)}, {'downloaded' if fetched else 'already here'}")
+            outcome = "downloaded" if fetched.is_new else "already here"
+            check = "checksum verified" if fetched.is_verified else "the server states no checksum"
+            click.echo(f"{label}: {decimal(target.stat().st_size)}, {outcome}, {check}")
     click.echo(f"Next: graphlake run {shlex.quote(str(folder))} --lake lake")

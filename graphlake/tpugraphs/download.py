@@ -16,6 +16,7 @@ from pathlib import Path
 import filelock
 
 from graphlake.errors import GraphlakeError
+from graphlake.tpugraphs.checksums import HEADER, checksums_in, mismatches
 
 RETRY_WAITS = (0.2, 1.0, 3.0, 8.0)
 """Seconds before each further try. The list starts again whenever a try gets further than those before it."""
@@ -30,6 +31,16 @@ OnProgress = Callable[[int, int], None]
 
 class _InterruptedError(Exception):
     """The network or the server failed in a way that another try may get past."""
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """What became of one archive."""
+
+    is_new: bool
+    """False if it was there already, as the server has it."""
+    is_verified: bool
+    """False if the server stated no checksum, so that only the length was compared."""
 
 
 def archive_name(collection: str, split: str) -> str:
@@ -48,8 +59,8 @@ def download_folder(folder: Path) -> Iterator[None]:
         yield
 
 
-def fetch(url: str, target: Path, on_progress: OnProgress) -> bool:
-    """Make `target` the archive at `url`. Returns False if it was there already, with the server's length."""
+def fetch(url: str, target: Path, on_progress: OnProgress) -> Fetched:
+    """Make `target` the archive at `url`, unless it already has the length and the checksums that the server states."""
     transfer = _Transfer(url, target, on_progress)
     furthest, waits = transfer.received, iter(RETRY_WAITS)
     while True:
@@ -81,24 +92,42 @@ class _Transfer:
         return self.target.with_name(f"{self.target.name}.version")
 
     @property
+    def checksums(self) -> Path:
+        """Holds the checksums from the reply that began `part`. The reply to a resumed request may have none."""
+        return self.target.with_name(f"{self.target.name}.checksums")
+
+    @property
     def received(self) -> int:
         return self.part.stat().st_size if self.part.exists() else 0
 
-    def attempt(self) -> bool:
+    def attempt(self) -> Fetched:
         with self._request() as response:
             start, length = self._extent(response)
-            if self.target.exists() and self.target.stat().st_size == length:
+            header = self._checksum_header(response, start)
+            expected = checksums_in(header)
+            if self.target.exists() and self.target.stat().st_size == length and not mismatches(self.target, expected):
                 self._discard()
-                return False
-            self._receive(response, start, length)
+                return Fetched(is_new=False, is_verified=bool(expected))
+            self._receive(response, start, length, header)
         if self.received < length:
             raise _InterruptedError(f"the connection closed after {self.received:,} of {length:,} bytes")
         if self.received > length or not tarfile.is_tarfile(self.part):
             self._discard()
             raise GraphlakeError(f"{self.url}: what the server sent is not a tar archive of {length:,} bytes")
+        if wrong := mismatches(self.part, expected):
+            self._discard()
+            raise GraphlakeError(
+                f"{self.url}: what arrived does not have the {' and '.join(wrong)} checksum that the server states, "
+                "so it was deleted. Run the command again."
+            )
         self.part.replace(self.target)
         self._discard()
-        return True
+        return Fetched(is_new=True, is_verified=bool(expected))
+
+    def _checksum_header(self, response: http.client.HTTPResponse, start: int) -> str:
+        """That of the first reply that had one, since the download began."""
+        saved = self.checksums.read_text("latin-1") if start and self.checksums.exists() else ""
+        return saved or ",".join(response.headers.get_all(HEADER, []))
 
     def _request(self) -> http.client.HTTPResponse:
         headers = {}
@@ -136,16 +165,17 @@ class _Transfer:
             raise GraphlakeError(f"{self.url}: the server does not state the length, so a download cannot be checked")
         return 0, response.length
 
-    def _receive(self, response: http.client.HTTPResponse, start: int, length: int) -> None:
+    def _receive(self, response: http.client.HTTPResponse, start: int, length: int, checksum_header: str) -> None:
         with self.part.open("ab") as file:
             file.truncate(start)
             self.version.write_text(_version_of(response), "latin-1")
+            self.checksums.write_text(checksum_header, "latin-1")
             for on_disk in itertools.accumulate(map(file.write, _chunks(response)), initial=start):
                 self.on_progress(on_disk, length)
 
     def _discard(self) -> None:
-        self.part.unlink(missing_ok=True)
-        self.version.unlink(missing_ok=True)
+        for path in (self.part, self.version, self.checksums):
+            path.unlink(missing_ok=True)
 
 
 def _version_of(response: http.client.HTTPResponse) -> str:

@@ -1,5 +1,7 @@
 """Every test here talks to its own server on 127.0.0.1."""
 
+import base64
+import hashlib
 import io
 import random
 import re
@@ -9,11 +11,14 @@ import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import google_crc32c
 import pytest
 from click.testing import CliRunner
 
 from graphlake.cli.main import main
+from graphlake.errors import GraphlakeError
 from graphlake.tpugraphs import download
+from graphlake.tpugraphs.checksums import checksums_in, mismatches
 
 NAME = "npz_tile_xla_valid.tar"
 ONE = ("--collection", "tile-xla", "--split", "valid")
@@ -26,6 +31,16 @@ def archive(seed):
     with tarfile.open(fileobj=content, mode="w") as tar:
         tar.addfile(member, io.BytesIO(random.Random(seed).randbytes(member.size)))
     return content.getvalue()
+
+
+def checksum_of(content, algorithm):
+    digest = hashlib.md5(content).digest() if algorithm == "md5" else struct.pack(">I", google_crc32c.value(content))
+    return f"{algorithm}={base64.b64encode(digest).decode()}"
+
+
+def with_a_flipped_bit(content):
+    """Inside the archive's member, which tar itself does not check."""
+    return content[:9000] + bytes([content[9000] ^ 1]) + content[9001:]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -44,6 +59,10 @@ class Handler(BaseHTTPRequestHandler):
             return
         self.send_response(206 if partial else 200)
         self.send_header("ETag", tag)
+        for algorithm in () if partial else server.algorithms:
+            self.send_header("x-goog-hash", checksum_of(content, algorithm))
+        if "flip" in fault:
+            content = with_a_flipped_bit(content)
         if partial:
             self.send_header(
                 "Content-Range", f"bytes {start + fault.get('shift', 0)}-{len(content) - 1}/{len(content)}"
@@ -66,6 +85,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.content, server.faults, server.requests, server.ranges = archive(0), [], [], True
+        server.algorithms = ["crc32c", "md5"]
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -176,3 +196,51 @@ def test_a_second_download_into_the_folder_is_refused(server, run, tmp_path):
 
 def test_an_address_without_http_is_wrong_usage(run):
     assert run("--base-url", "127.0.0.1/v0").exit_code == 2
+
+
+def test_the_default_address_is_https(monkeypatch, tmp_path):
+    asked = []
+
+    def refuse(url, *_):
+        asked.append(url)
+        raise GraphlakeError("This test asks no server.")
+
+    monkeypatch.setattr(download, "fetch", refuse)
+    CliRunner().invoke(main, ["download", str(tmp_path), *ONE])
+    assert asked == [f"https://storage.googleapis.com/download.tensorflow.org/data/tpu_graphs/v0/{NAME}"]
+
+
+def test_checksums_are_those_of_the_standards(tmp_path):
+    (tmp_path / "digits").write_bytes(b"123456789")
+    stated = checksums_in("crc32c=4waSgw==, MD5=JfnnlDI7RTiF9RgfG2JNCw==, sha3=unknown")
+    assert (list(stated), mismatches(tmp_path / "digits", stated)) == (["crc32c", "md5"], [])
+
+
+@pytest.mark.parametrize("algorithm", ["crc32c", "md5"])
+@pytest.mark.parametrize("faults", [[{"flip": True}], [{"drop_after": 1000}, {"flip": True}]], ids=["whole", "resumed"])
+def test_an_archive_that_was_damaged_on_its_way_is_not_kept(server, run, tmp_path, algorithm, faults):
+    server.algorithms, server.faults = [algorithm], list(faults)
+    result = run(*ONE)
+    assert (result.exit_code, files_in(tmp_path)) == (1, {})
+    assert f"{NAME}: what arrived does not have the {algorithm} checksum" in result.output
+    assert "downloaded, checksum verified" in run(*ONE).output
+
+
+def test_the_next_command_knows_the_checksum_of_the_first_reply(server, run, tmp_path):
+    interrupt(server, run)
+    part = tmp_path / f"{NAME}.part"
+    part.write_bytes(with_a_flipped_bit(part.read_bytes()))
+    result = run(*ONE)
+    assert (result.exit_code, server.requests, files_in(tmp_path)) == (1, [(f"/v0/{NAME}", 19_999)], {})
+
+
+def test_a_damaged_archive_of_the_right_length_is_replaced(server, run, tmp_path):
+    (tmp_path / NAME).write_bytes(with_a_flipped_bit(server.content))
+    assert "downloaded" in run(*ONE).output
+    assert files_in(tmp_path) == {NAME: server.content}
+
+
+def test_a_server_without_checksums_is_said_to_have_none(server, run, tmp_path):
+    server.algorithms = []
+    assert "downloaded, the server states no checksum" in run(*ONE).output
+    assert files_in(tmp_path) == {NAME: server.content}
