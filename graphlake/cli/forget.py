@@ -36,5 +36,5 @@ def forget(
         with open_session(folder, registry, request, Workers(), Terminal()) as session:
             if table:
                 session.remove_table(table)
-            folder.save_settings(session.survey.settings)
+            session.save_survey()
     click.echo(f"Forgot {printable(path or table or '')}.")

@@ -1,14 +1,18 @@
 """The `graphlake` command."""
 
 import importlib
+import logging
 import os
 from typing import Any
 
 import click
 
+from graphlake.cli.verbose import add_verbose_option, verbose_option
 from graphlake.errors import GraphlakeError
 from graphlake.util.process import KEEP_FREED_ARROW_MEMORY, collect_garbage_rarely
 from graphlake.util.text import printable
+
+_log = logging.getLogger(__name__)
 
 # Each is defined in the module of its name.
 _COMMANDS = (
@@ -40,6 +44,7 @@ class Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = getattr(importlib.import_module(f"graphlake.cli.{cmd_name}"), cmd_name)
+        add_verbose_option(command)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -47,12 +52,17 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
+        except EOFError as error:  # Click would take it for the end of typed input, and print only "Aborted!".
+            _log.debug("The command failed.", exc_info=True)
+            raise click.ClickException(f"A file ended too early ({error}). --verbose shows where.") from error
         except (GraphlakeError, OSError) as error:
+            _log.debug("The command failed.", exc_info=True)
             raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="graphlake")
+@verbose_option
 @click.pass_context
 def main(context: click.Context) -> None:
     """Turn ML computation graphs into a Parquet lake."""

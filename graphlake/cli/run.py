@@ -15,8 +15,15 @@ from graphlake.lake.splits import SPLITS
 @scheduler_option
 @plugins_option
 @collections_option(metavar="NAME", help="Only this collection, such as tile-xla. May be repeated.")
-@click.option("--split", type=click.Choice(SPLITS), help="For files whose folder names none.  [default: train]")
-@click.option("--allow-delete", is_flag=True, help="Remove the graphs of a split that has vanished as a whole.")
+@click.option(
+    "--split",
+    type=click.Choice(SPLITS),
+    help="The split of files whose folders name none. Remembered.  [default: train]",
+)
+@click.option("--allow-delete", is_flag=True, help="Remove the graphs whose source files are missing.")
+@click.option(
+    "--dry-run", is_flag=True, help="Say how many graphs would be added, changed and removed. Change nothing."
+)
 @click.option(
     "--keep-unused-inputs/--remove-unused-inputs",
     default=None,
@@ -32,6 +39,7 @@ def run(
     collections: tuple[str, ...],
     split: str | None,
     allow_delete: bool,
+    dry_run: bool,
     **options: object,
 ) -> None:
     """Bring the lake up to date with each SOURCE.
@@ -39,7 +47,7 @@ def run(
     SOURCE is a folder, a .npz file, a .tar or .zip archive, or an s3:// URL. Without one, GRAPHLAKE_SOURCE is used,
     or else every source that the lake remembers.
     """
-    from graphlake.cli.updating import update_and_report
+    from graphlake.cli.updating import forecast_and_report, update_and_report
     from graphlake.engine.survey import Update
     from graphlake.lake.folder import LakeFolder
     from graphlake.registry import load_registry
@@ -65,4 +73,7 @@ def run(
         only=collections,
     )
     folder = LakeFolder.at(lake) if sources else LakeFolder.existing(lake)
-    update_and_report(folder, registry, request, workers, scheduler)
+    if dry_run:
+        forecast_and_report(folder, registry, request, workers)
+    else:
+        update_and_report(folder, registry, request, workers, scheduler)

@@ -17,8 +17,8 @@ def snapshot(name: str | None, to_list: bool, delete: bool, lake: str) -> None:
         raise click.UsageError("Give either NAME or --list.")
 
     from graphlake.cli.terminal import Terminal, print_columns
+    from graphlake.engine.repair import unmigrated
     from graphlake.engine.session import locked
-    from graphlake.engine.staging import settled
     from graphlake.lake import named
     from graphlake.lake.folder import LakeFolder
 
@@ -29,7 +29,7 @@ def snapshot(name: str | None, to_list: bool, delete: bool, lake: str) -> None:
                 named.delete(folder, name)
                 click.echo(f"Deleted the snapshot {name}.")
             else:
-                root = printable(named.keep(settled(folder), name).root)
+                root = printable(named.keep(unmigrated(folder), name).root)
                 click.echo(f"Kept the snapshot {name}. Its tables are in {root}")
     elif stamps := named.stamps_in(folder):
         print_columns(

@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every table and rejected file.")
-@click.option("--check", is_flag=True, help="Exit with 1 if a file is rejected, a table lags or graphs are set aside.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every table and every file that is amiss.")
+@click.option(
+    "--check", is_flag=True, help="Exit with 1 if a file is rejected or missing, a table lags or graphs are set aside."
+)
 @lake_option
 @snapshot_option
 @plugins_option
 def status(as_json: bool, check: bool, lake: str, snapshot: str | None, plugins: tuple[str, ...]) -> None:
-    """Show a lake's sources, collections, tables and rejected files."""
+    """Show a lake's sources, collections, tables, and the files that are rejected, missing or skipped."""
     from graphlake.engine.overview import overview_of
     from graphlake.lake.named import lake_to_read
     from graphlake.lake.snapshot import Snapshot
@@ -50,8 +52,14 @@ def _print_json(folder: "LakeFolder", overview: "Overview", version: str) -> Non
             for collection, rejections in overview.rejections.items()
             for each in rejections
         ],
+        "missing_files": [
+            {"collection": collection, "source_path": path}
+            for collection, paths in overview.gaps.missing.items()
+            for path in paths
+        ],
+        "skipped_files": [{"source_path": path, "cause": cause} for path, cause in overview.gaps.skipped.items()],
         "lagging": overview.lagging,
-        "needs_attention": [*overview.losses, *overview.orphans],
+        "needs_attention": _advice(folder, overview),
     }
     click.echo(json.dumps(report, indent=2))
 
@@ -76,7 +84,15 @@ def _print_text(folder: "LakeFolder", overview: "Overview") -> None:
     rejected = [f"{r.source_path}: {r.cause}" for rejections in overview.rejections.values() for r in rejections]
     click.echo(f"\n{counted(len(rejected), 'rejected file')}{':' if rejected else '.'}")
     print_briefly(rejected, 50, " in the table rejected_files")
+    if skipped := [f"{path}: {cause}" for path, cause in overview.gaps.skipped.items()]:
+        click.secho(f"{counted(len(skipped), 'skipped file')}:", fg="yellow")
+        print_briefly(skipped, 50, " in the output of --json")
     if overview.lagging:
         click.secho(f"Lagging, or not built everywhere: {', '.join(overview.lagging)}", fg="yellow")
-    for advice in (*overview.losses, *overview.orphans):
+    for advice in _advice(folder, overview):
         click.secho(printable(advice), fg="red")
+
+
+def _advice(folder: "LakeFolder", overview: "Overview") -> list[str]:
+    """What no run can mend by itself, with what to do."""
+    return [*overview.losses, *overview.orphans.values(), *overview.gaps.advice(folder)]

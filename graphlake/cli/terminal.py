@@ -1,5 +1,6 @@
 """Progress bars, warnings and tables on the terminal."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
 
@@ -9,6 +10,8 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeR
 
 from graphlake.engine.observer import Observer
 from graphlake.util.text import listed, printable
+
+_log = logging.getLogger(__name__)
 
 
 class Terminal(Observer):
@@ -44,6 +47,9 @@ class Terminal(Observer):
         self._progress.start()
         bar = self._progress.add_task(label, total=None)
         return lambda done_bytes, total_bytes: self._progress.update(bar, completed=done_bytes, total=total_bytes)
+
+    def note(self, message: str) -> None:
+        _log.info("%s", message)
 
     def warn(self, message: str) -> None:
         self._console.print(f"Warning: {printable(message)}", style="yellow")

@@ -9,14 +9,18 @@ import click
 from rich.filesize import decimal
 
 from graphlake.cli.terminal import Terminal, print_briefly
+from graphlake.engine.changes import Changes
 from graphlake.engine.cluster import workers_for
+from graphlake.engine.dry_run import forecast
 from graphlake.engine.overview import Overview, overview_of
 from graphlake.engine.registry import Registry
 from graphlake.engine.session import Session, open_session
-from graphlake.engine.survey import Update
+from graphlake.engine.survey import Survey, Update
+from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
-from graphlake.util.text import counted, printable
+from graphlake.sources.catalog import Rejection
+from graphlake.util.text import counted, listed, printable
 
 
 def update_and_report(
@@ -34,33 +38,80 @@ def update_and_report(
             lake, registry, request, workers_for(lake, request, workers, scheduler, terminal), terminal
         ) as session,
     ):
-        survey, only = session.survey, request.only
-        if only and not survey.collections():
-            found = ", ".join(survey.collections(wanted=False))
-            raise GraphlakeError(f"There are no files of {', '.join(only)}; the sources and the lake have {found}.")
+        survey = session.survey
+        survey.require_wanted_collections()
         updated, failures = _materialize(session)
         overview = overview_of(survey.snapshot, registry)
-        for orphan in overview.orphans:
-            terminal.warn(orphan)
 
     took = f"in {time.monotonic() - started:.1f} s."
+    lag_errors = _report_lag(overview, survey, terminal, is_explained=bool(failures))
     if not overview.source_files:
         click.echo(f"No graph was published; {printable(lake.root)} holds none.")
-    elif updated or not failures:
-        click.echo(f"Updated {', '.join(updated)} {took}" if updated else f"Up to date; checked {took}")
+    elif updated:
+        click.echo(f"Updated {', '.join(updated)} {took}")
+    elif not failures:
+        click.echo(f"{'Nothing to build' if lag_errors or survey.gaps.missing else 'Up to date'}; checked {took}")
+    if overview.source_files or session.changes != Changes():
+        click.echo(_describe(session.changes, survey.num_moved))
+    if overview.source_files and (updated or not failures):
         _print_summary(lake, registry, overview, with_query=bool(updated) and not request.drop_rows)
-    rejected = [
-        f"{rejection.source_path}: {rejection.cause}"
+    rejections = [
+        rejection
         for collection, rejections in overview.rejections.items()
         for rejection in rejections
         if survey.scan.root_of(rejection.source_path) and collection in survey.wanted
     ]
-    if rejected:
-        click.secho(f"\nRejected {counted(len(rejected), 'file')}:", fg="red", err=True)
-        print_briefly(rejected, 20, " in the table rejected_files", err=True)
-    if errors := [*failures, *overview.losses, *survey.source_errors]:
+    _print_rejections("Rejected", rejections, " in the table rejected_files")
+    _exit_if_amiss([*failures, *lag_errors, *overview.losses, *survey.source_errors], rejections)
+
+
+def forecast_and_report(lake: LakeFolder, registry: Registry, request: Update, workers: int | None) -> None:
+    request.require_sources(lake)
+    with Terminal() as terminal:
+        result = forecast(lake, registry, request, Workers(workers, terminal), terminal)
+    click.echo(f"Dry run: a run would update {', '.join(result.collections) or 'no collection'}. Nothing was changed.")
+    click.echo(_describe(result.changes, result.num_moved))
+    _print_rejections("A run would reject", result.rejections)
+    _exit_if_amiss(result.errors, result.rejections)
+
+
+def _describe(changes: Changes, num_moved: int) -> str:
+    if not num_moved:
+        return f"{changes}."
+    return f"{changes}. The graphs of {counted(num_moved, 'moved or renamed file')} count as both added and removed."
+
+
+def _report_lag(overview: Overview, survey: Survey, terminal: Terminal, *, is_explained: bool) -> list[str]:
+    """Return errors for the tables that lag in the run's collections, and warn of those that lag only in others."""
+    errors = []
+    unexplained: dict[str, list[str]] = defaultdict(list)
+    for table, collections in overview.lagging.items():
+        if table not in overview.orphans:
+            for collection in collections:
+                unexplained[collection].append(table)
+        elif set(collections).isdisjoint(survey.wanted):
+            terminal.warn(overview.orphans[table])
+        else:
+            errors.append(overview.orphans[table])
+    for collection, tables in unexplained.items():
+        message = f"These tables lag in {collection}: {listed(tables, 5)}."
+        if collection not in survey.wanted:
+            terminal.warn(f"{message} A run without --collection builds them.")
+        elif not is_explained:
+            errors.append(message)
+    return errors
+
+
+def _print_rejections(heading: str, rejections: list[Rejection], where_the_rest_is: str = "") -> None:
+    if rejections:
+        click.secho(f"\n{heading} {counted(len(rejections), 'file')}:", fg="red", err=True)
+        print_briefly([f"{each.source_path}: {each.cause}" for each in rejections], 20, where_the_rest_is, err=True)
+
+
+def _exit_if_amiss(errors: list[str], rejections: list[Rejection]) -> None:
+    if errors:
         raise GraphlakeError("\n".join(errors))
-    if rejected:
+    if rejections:
         raise SystemExit(1)
 
 

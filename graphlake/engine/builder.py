@@ -1,6 +1,7 @@
 """Plan, execute, validate, publish: the same for every stage. The caller holds the lake's lock."""
 
-from collections.abc import Collection
+import logging
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord, TableReco
 from graphlake.lake.schema import Table
 from graphlake.lake.snapshot import Snapshot
 from graphlake.util.text import listed
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,16 @@ class _Started(NamedTuple):
 
 
 class Builder:
-    """Of one collection."""
+    """Builds and publishes the stages of one collection."""
 
-    def __init__(self, planner: Planner, workers: Workers, usual_split: str) -> None:
-        self.planner, self._usual_split = planner, usual_split
+    def __init__(
+        self, planner: Planner, workers: Workers, usual_split: str, before_publishing: Callable[[Stage], None]
+    ) -> None:
+        self.planner, self._usual_split, self._before_publishing = planner, usual_split, before_publishing
         self._snapshot, self._collection, self._workers = planner.snapshot, planner.collection, workers
         self._started: dict[str, _Started] = {}
         self._usable: set[str] = set()
+        """The stages that are known to be built from what the lake now holds."""
         self._expected: list[Stage] = []
         self._passes: Pending[set[str]] | None = None
 
@@ -108,6 +114,7 @@ class Builder:
             for order in orders
             if order.fingerprint not in resumed
         ]
+        _log.info("%s: %d shards to compute, %d kept, %d resumed.", label, len(work), len(plan.reusable), len(resumed))
         pending = self._workers.start(label, work, ahead=ahead)
         return _Started(plan, plan.reusable | resumed, pending, len(work) + len(passed & resumed.keys()))
 
@@ -161,6 +168,7 @@ class Builder:
             stage.version,
             plan.options,
             FORMAT_VERSION,
+            code=stage.code.digest,
         )
 
     def _placeholder(self, stage: Stage, staging: Staging, table: Table) -> FileRecord:
@@ -173,8 +181,13 @@ class Builder:
 
     def _publish(self, stage: Stage, staging: Staging, manifest: Manifest) -> None:
         if manifest != self.planner.manifest(stage) or self.planner.faults_of(stage):
+            self._before_publishing(stage)
+            self._usable -= {later.name for later in self.planner.lineup.downstream_of(stage)}
+            if isinstance(stage, Format):
+                self._passes = None  # Any that ran so far read the files that are now replaced.
             staging.publish(self._snapshot, manifest)
             self.planner.note_published(stage)
+            _log.info("%s: published %s.", self._collection, ", ".join(manifest.tables))
         else:
             self._snapshot.lake.storage.remove(staging.folder)
         self._usable.add(stage.name)

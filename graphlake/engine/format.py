@@ -13,12 +13,15 @@ from graphlake.engine.checks import Check
 from graphlake.engine.sourcing import ingest_sources, plan_sources
 from graphlake.engine.stage import Planning, Shard, Stage, Task
 from graphlake.lake.manifest import Manifest
-from graphlake.lake.parquet import ShardWriter, columns_of
+from graphlake.lake.parquet import ShardReader, ShardWriter, columns_of
 from graphlake.lake.schema import Table
 from graphlake.lake.splits import NO_SPLIT
 from graphlake.sources.catalog import SourceFile
 from graphlake.sources.finder import Finder
 from graphlake.util.columns import rows_of_graphs
+
+ImpliedTables = Callable[[str, ShardReader], Iterable[Table]]
+"""Given a collection and a shard, yields the tables in which the shard's other rows say that it must have rows."""
 
 
 class FileReader(ABC):
@@ -74,6 +77,7 @@ class Visit:
     writes: tuple[Table, ...]
     """Beside the host's."""
     checks: tuple[Check, ...] = ()
+    implied_tables: tuple[ImpliedTables, ...] = ()
     file_id_of: Callable[[str], str] = str
     """It must leave the ids of the host's graphs as they are."""
 
@@ -97,6 +101,8 @@ class Format(Stage):
     """Changing it needs a migration: the rows of a file that cannot be read again are looked for in that shard."""
     file_id_of: Callable[[str], str] = str
     """Where a file holds several graphs, from each one's id to the file's."""
+    implied_tables: tuple[ImpliedTables, ...] = ()
+    """They tell which of a shard's files are lost, when the manifest that listed them is lost too."""
     former_names: Mapping[str, str] = field(default_factory=dict)
     """By table, a name under which older lakes have its rows."""
     totals: Mapping[str, tuple[Table, ...]] = field(default_factory=dict)
@@ -123,6 +129,7 @@ class Format(Stage):
             guests=(*self.guests, guest),
             writes=self.writes + visit.writes,
             checks=self.checks + visit.checks,
+            implied_tables=self.implied_tables + visit.implied_tables,
             file_id_of=lambda graph_id: self.file_id_of(visit.file_id_of(graph_id)),
         )
 

@@ -10,5 +10,8 @@ class Observer:
         """Returns what to call, from any thread, with the bytes of each piece that finishes."""
         return lambda done_bytes: None
 
+    def note(self, message: str) -> None:
+        """Hear of something that went as it should."""
+
     def warn(self, message: str) -> None:
         pass

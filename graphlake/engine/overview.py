@@ -8,10 +8,13 @@ from graphlake.engine.rejections import rejections_in
 from graphlake.engine.sourcing import notes_in
 from graphlake.lake.snapshot import Snapshot
 from graphlake.sources.catalog import Rejection
+from graphlake.sources.gaps import SourceGaps, load_gaps
 
 
 @dataclass
 class Overview:
+    """The tables of a lake, and all that is amiss with them."""
+
     rows: Counter[str] = field(default_factory=Counter)
     """By table, like `sizes`."""
     sizes: Counter[str] = field(default_factory=Counter)
@@ -23,25 +26,29 @@ class Overview:
     """Which graphs are set aside, and what to do about it."""
     lagging: dict[str, list[str]] = field(default_factory=dict)
     """By table, the collections in which it lags or is not built."""
-    orphans: list[str] = field(default_factory=list)
+    orphans: dict[str, str] = field(default_factory=dict)
     """What to do about each of those tables that no known stage writes."""
+    gaps: SourceGaps = field(default_factory=SourceGaps)
+    """The source files that are missing or skipped, and the sources that are away."""
     unused: set[str] = field(default_factory=set)
     """The empty tables of formats that the lake does not hold."""
 
     @property
     def is_ok(self) -> bool:
-        return not (any(self.rejections.values()) or self.lagging or self.losses)
+        has_gaps = self.gaps.missing or self.gaps.unavailable
+        return not (any(self.rejections.values()) or self.lagging or self.losses or has_gaps)
 
 
 def overview_of(snapshot: Snapshot, registry: Registry) -> Overview:
-    overview, declared = Overview(), [table.name for table in registry.public_tables]
+    overview, declared = Overview(gaps=load_gaps(snapshot.lake)), [table.name for table in registry.public_tables]
     stored = snapshot.public_tables()
     for collection in snapshot.collections:
+        edited = tables_of_edited_plugins(snapshot, registry, collection)
         for table in dict.fromkeys(declared + stored):
             if manifest := snapshot.manifest_of(collection, table):
                 overview.rows[table] += manifest.rows(table)
                 overview.sizes[table] += manifest.size(table)
-            if snapshot.lags(collection, table):
+            if snapshot.lags(collection, table) or table in edited:
                 overview.lagging.setdefault(table, []).append(collection)
         its_format = registry.format_of.get(collection)
         for split, notes in notes_in(snapshot.manifest_of(collection, its_format.graphs.name) if its_format else None):
@@ -49,15 +56,26 @@ def overview_of(snapshot: Snapshot, registry: Registry) -> Overview:
                 overview.source_files.setdefault(collection, Counter())[split] += len(notes.held)
             overview.losses += [aside.report(snapshot.lake, collection, split) for aside in notes.aside]
         overview.rejections[collection] = rejections_in(snapshot, collection)
-    overview.orphans = [
-        f"{table} lags in {', '.join(collections)}, and its plugin is not loaded. Run with --plugin FILE_OR_MODULE, "
-        f"or remove the table with: graphlake forget --table {table}"
+    overview.orphans = {
+        table: f"{table} lags in {', '.join(collections)}, and its plugin is not loaded. "
+        f"Run with --plugin FILE_OR_MODULE, or remove the table with: graphlake forget --table {table}"
         for table, collections in overview.lagging.items()
         if table not in declared
-    ]
+    }
     used = _tables_of(registry, set(overview.source_files))
     overview.unused = {table for table in declared if table not in used and not overview.rows[table]}
     return overview
+
+
+def tables_of_edited_plugins(snapshot: Snapshot, registry: Registry, collection: str) -> list[str]:
+    """The tables that were built in a collection by another version of a plugin than the one that is loaded."""
+    manifests, lineup = snapshot.manifests(collection), registry.lineups.get(collection)
+    return [
+        table.name
+        for stage in (lineup.stages if lineup else ())
+        if stage.code.digest and stage.name in manifests and not stage.made(manifests[stage.name])
+        for table in stage.public_tables
+    ]
 
 
 def _tables_of(registry: Registry, collections: set[str]) -> set[str]:

@@ -39,6 +39,14 @@ class Lineup:
         writers = (self._writers.get(table.name) for table in stage.inputs)
         return list(dict.fromkeys(writer for writer in writers if writer and writer in self.stages))
 
+    def downstream_of(self, stage: Stage) -> list[Stage]:
+        """The stages that read its tables, directly or through others."""
+        reached = [stage]
+        for later in self.stages:
+            if any(upstream in reached for upstream in self.upstream_of(later)):
+                reached.append(later)
+        return reached[1:]
+
 
 class Registry:
     def __init__(self, stages: Iterable[Stage]) -> None:

@@ -1,34 +1,39 @@
 """Mending a lake's bookkeeping from its tables, which may be the only copy of the graphs."""
 
-import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-
-import msgspec
-import pyarrow as pa
 
 from graphlake.engine.format import Format
+from graphlake.engine.reconstruct import reconstruct_manifest
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
-from graphlake.engine.sourcing import SourceNotes, notes_in
-from graphlake.engine.stage import Stage
-from graphlake.engine.staging import settled
+from graphlake.engine.sourcing import notes_in
+from graphlake.engine.staging import settled, unfinished_publications
 from graphlake.engine.stock import Stock
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder
 from graphlake.lake.inventory import move_to_strays, stray_files
-from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord, TableRecord, version_of
+from graphlake.lake.manifest import Manifest
 from graphlake.lake.parquet import ShardReader
-from graphlake.lake.schema import Table
 from graphlake.lake.settings import LakeSettings
-from graphlake.lake.snapshot import Snapshot, StoredFile, with_schemas
+from graphlake.lake.snapshot import Snapshot
 from graphlake.sources.catalog import Catalog, Key, SourceFile, load_catalog
-from graphlake.util.digest import content_digest
 
 Warn = Callable[[str], None]
 
-_PUBLISHED_NAME = re.compile(r"split=([^/]+)/(?:(?:[a-z]+-)?([0-9a-f]{32})-[0-9a-f]+|[0-9a-f]{32}|empty)\.parquet")
+
+def unmigrated(lake: LakeFolder) -> Snapshot:
+    """The lake for a command that holds its lock but only reads. One of an earlier format is left as it is.
+
+    Raises GraphlakeError if a run on such a lake was killed while it published, since finishing that would migrate it.
+    """
+    if lake.format_version() == FORMAT_VERSION:
+        return settled(lake)
+    if unfinished_publications(lake):
+        raise GraphlakeError(
+            f"A run on {lake.root} was interrupted while it published. Finish it first, with the release that began "
+            "it or with `graphlake run`, which also migrates the lake."
+        )
+    return Snapshot(lake)
 
 
 def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> Snapshot:
@@ -44,9 +49,8 @@ def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> Snapshot:
         except DamagedRecordError as error:
             warn(f"{error.path} is damaged; moved to {move_to_strays(lake, error.path)}")
     strays = stray_files(snapshot, registry.tables)
-    for collection, stage in registry.format_of.items() if strays else ():
-        is_lost = not snapshot.manifest_of(collection, stage.graphs.name)
-        if is_lost and _rebuild_manifest(snapshot, stage, collection, strays):
+    for collection in collections_without_record(snapshot, registry, strays):
+        if reconstruct_manifest(snapshot, registry.format_of[collection], collection, strays):
             warn(f"The record of {collection}'s graphs was lost, and has been rebuilt from its tables.")
             strays = stray_files(snapshot, registry.tables)
     for path in strays:
@@ -57,6 +61,21 @@ def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> Snapshot:
         lake.save_settings(LakeSettings(options=options))
         warn(f"{lake.root} has lost its settings. Its graphs stay; to have it follow a source, run that again.")
     return snapshot
+
+
+def collections_without_record(snapshot: Snapshot, registry: Registry, strays: list[str]) -> list[str]:
+    """Those that have no ingest manifest, although other manifests or files show that they were ingested."""
+
+    def has_traces(collection: str, stage: Format) -> bool:
+        folders = tuple(f"{snapshot.lake.collection_folder(table, collection)}/" for table in stage.writes)
+        has_files = any(path.startswith(folders) for path in strays)
+        return has_files or any(manifest.inputs for manifest in snapshot.manifests(collection).values())
+
+    return [
+        collection
+        for collection, stage in registry.format_of.items()
+        if not snapshot.manifest_of(collection, stage.graphs.name) and has_traces(collection, stage)
+    ]
 
 
 def held_versions(manifest: Manifest | None) -> dict[Key, str]:
@@ -93,52 +112,3 @@ def stored_catalog(snapshot: Snapshot, stage: Format, collection: str) -> Catalo
 def _rows_by_file(stage: Format, path: str) -> Iterator[tuple[str, dict[str, str]]]:
     with ShardReader({stage.graphs.name: [path]}) as reader:
         yield from ((stage.file_id_of(row["graph_id"]), row) for row in reader.read(stage.graphs).to_pylist())
-
-
-def _rebuild_manifest(snapshot: Snapshot, stage: Format, collection: str, strays: list[str]) -> bool:
-    """From the files in its tables. A shard that fails the stage's checks stays among the strays."""
-    shards: dict[tuple[str, str], dict[str, StoredFile]] = defaultdict(dict)
-    placeholders = {}
-    for table in stage.writes:
-        folder = snapshot.lake.collection_folder(table, collection)
-        for path in (path for path in strays if path.startswith(f"{folder}/")):
-            with suppress(OSError, pa.ArrowException, GraphlakeError):
-                file, graph_id = _examined(snapshot.lake, table, folder, path)
-                if graph_id is None:
-                    placeholders[table.name] = file.record
-                else:
-                    name = stage.shard_name(collection, file.split, stage.file_id_of(graph_id))
-                    shards[file.split, name].setdefault(table.name, file)
-    known = {file.key: file.version for file in (load_catalog(snapshot.lake, collection) or Catalog()).files}
-    records = []
-    for (split, name), files in sorted(shards.items()):
-        if stage.graphs.name in files and _passes_checks(stage, files):
-            rows = _rows_by_file(stage, files[stage.graphs.name].path)
-            held = {id_: row.get("fingerprint") or known.get((split, id_), "unknown") for id_, row in rows}
-            notes = msgspec.to_builtins(SourceNotes(held))
-            records.append(ShardRecord(split, name, "", {t: file.record for t, file in files.items()}, notes=notes))
-    if records:
-        tables = {table.name: TableRecord(table.name, table.internal, b"") for table in stage.writes}
-        manifest = Manifest(records, placeholders, {}, tables, version_of(records), 0, format=FORMAT_VERSION)
-        snapshot.save(collection, stage.name, manifest)
-        snapshot.save(collection, stage.name, with_schemas(snapshot, collection, manifest))
-    return bool(records)
-
-
-def _examined(lake: LakeFolder, table: Table, folder: str, path: str) -> tuple[StoredFile, str | None]:
-    """A file's record, and one of its graphs if it has any."""
-    name = path.removeprefix(f"{folder}/")
-    with lake.storage.open(path) as content, ShardReader({table.name: [path]}) as reader:
-        record = FileRecord(name, reader.num_rows(table), content.seek(0, 2), content_digest(content))
-        if not (match := _PUBLISHED_NAME.fullmatch(name)) or match[2] not in (None, record.digest):
-            raise GraphlakeError(f"{path} is not as a run published it.")
-        return StoredFile(path, record), next(iter(reader.head(table, 1, ["graph_id"])["graph_id"].to_pylist()), None)
-
-
-def _passes_checks(stage: Stage, files: dict[str, StoredFile]) -> bool:
-    with (
-        suppress(OSError, LookupError, ValueError, pa.ArrowException),
-        ShardReader({table: [file.path] for table, file in files.items()}) as reader,
-    ):
-        return not any(finding for check in stage.all_checks if check.blocking for finding in check.find(reader))
-    return False

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from graphlake.engine.builder import Build, Builder
+from graphlake.engine.changes import Changes, graphs_by_file
 from graphlake.engine.format import Format
 from graphlake.engine.observer import Observer
 from graphlake.engine.registry import Registry
@@ -12,6 +14,7 @@ from graphlake.engine.repair import repaired
 from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Stage
 from graphlake.engine.staging import remove_retired
+from graphlake.engine.superseding import has_superseded_tables, supersede_old_recipes
 from graphlake.engine.survey import Survey, Update
 from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
@@ -20,6 +23,8 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import refuse_links_in_bookkeeping
 from graphlake.lake.schema import Table
 from graphlake.sources.catalog import save_catalog
+from graphlake.sources.gaps import save_gaps
+from graphlake.sources.moves import save_moves
 
 _MOST_WARNINGS = 20
 
@@ -34,6 +39,9 @@ class Session:
         self._ingested: dict[str, Build] = {}
         self._builders: dict[str, Builder] = {}
         self._remembered: set[str] = set()
+        self._has_saved_survey = False
+        self.changes = Changes()
+        """What this session has done to the lake's graphs so far."""
 
     @property
     def has_built(self) -> bool:
@@ -43,7 +51,7 @@ class Session:
         """All that brings the lake up to date. A current collection is left alone."""
         survey = self.survey
         stale = survey.stale()
-        self.lake.save_settings(survey.settings)
+        self.save_survey()
         for collection in survey.collections():
             self._remember(collection)
         # The workers never wait for the bookkeeping: that of small collections happens while they read the large ones.
@@ -58,12 +66,22 @@ class Session:
             yield from self._to_report(collection, stale[collection])
         yield from self.left_behind(order)
 
+    def save_survey(self) -> None:
+        """Record the sources and options, and what the scan found to be missing, moved or skipped."""
+        if not self._has_saved_survey:
+            self._has_saved_survey, gaps = True, self.survey.gaps
+            self.lake.save_settings(self.survey.settings)
+            save_moves(self.lake, self.survey.reconciler.moves)
+            save_gaps(self.lake, gaps)
+            for warning in gaps.missing_files_advice(self.lake):
+                self._observer.warn(warning)
+
     def expect(self, collection: str, stages: Collection[Stage]) -> None:
         """Say which stages will be built, so that they can share their work."""
         self._builder(collection).expect(stages)
 
     def left_behind(self, tried: Sequence[str] = ()) -> Due:
-        """Collections that must follow the others, so that no table has two schemas."""
+        """Collections that must follow the others, so that no table has two schemas or mixes rows of two recipes."""
         for collection in self.survey.snapshot.collections:
             if collection not in tried and collection in self.survey.registry.lineups and self._is_behind(collection):
                 yield from self._to_report(collection, self.survey.planner(collection).stale_stages())
@@ -118,7 +136,11 @@ class Session:
         if collection not in self._ingested:
             its_format = self.survey.registry.format_of[collection]
             before = self.survey.planner(collection).manifest(its_format)
+            graphs_before = graphs_by_file(self.survey.snapshot, its_format, collection)
             build = self._ingested[collection] = self._builder(collection).build(its_format)
+            changes = Changes.between(graphs_before, graphs_by_file(self.survey.snapshot, its_format, collection))
+            self.changes += changes
+            self._observer.note(f"{collection}: {changes}.")
             notes = [notes for _, notes in notes_in(build.manifest)]
             waiting = {aside.name for each in notes for aside in each.aside}
             for aside in (aside for _, each in notes_in(before) for aside in each.aside):
@@ -153,8 +175,10 @@ class Session:
             rest = [stage for stage in rest if stage not in blocked and (collection, stage) not in self._succeeded]
 
     def _is_behind(self, collection: str) -> bool:
-        """Whether it has a table in an earlier shape, while another collection has it in the present one."""
+        """Whether it has a table in an earlier shape or recipe, while another collection has it in the present one."""
         snapshot = self.survey.snapshot
+        if has_superseded_tables(self.survey.planner(collection)):
+            return True
 
         def is_as_declared(table: Table, name: str) -> bool | None:
             manifest = snapshot.manifest_of(name, table.name)
@@ -167,7 +191,7 @@ class Session:
 
     def _remember(self, collection: str) -> None:
         if collection not in self._remembered:
-            self.lake.save_settings(self.survey.settings)
+            self.save_survey()
             save_catalog(self.lake, collection, self.survey.intake(collection).catalog)
             self._remembered.add(collection)
 
@@ -180,7 +204,8 @@ class Session:
     def _builder(self, collection: str) -> Builder:
         if collection not in self._builders:
             split = self.survey.registry.format_of[collection].usual_split
-            self._builders[collection] = Builder(self.survey.planner(collection), self.workers, split)
+            supersede = partial(supersede_old_recipes, self.survey, collection)
+            self._builders[collection] = Builder(self.survey.planner(collection), self.workers, split, supersede)
         return self._builders[collection]
 
 

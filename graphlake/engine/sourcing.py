@@ -11,7 +11,7 @@ from graphlake.engine.stage import Planning, Shard, Task
 from graphlake.engine.stock import Aside, Stock
 from graphlake.errors import BadFileError
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.manifest import Manifest
+from graphlake.lake.manifest import Manifest, ShardRecord
 from graphlake.sources.catalog import Rejection, SourceFile, SourceUnavailableError
 from graphlake.util.release import reader_digest
 
@@ -31,10 +31,14 @@ class SourceNotes(msgspec.Struct, omit_defaults=True):
     """The `reader_digest` that rejected them."""
 
 
+def notes_of(shard: ShardRecord) -> SourceNotes:
+    return msgspec.convert(shard.notes, SourceNotes)
+
+
 def notes_in(manifest: Manifest | None) -> Iterator[tuple[str, SourceNotes]]:
     """The split and the notes of each shard."""
     for shard in manifest.shards if manifest else []:
-        yield shard.split, msgspec.convert(shard.notes, SourceNotes)
+        yield shard.split, notes_of(shard)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class SourceBatch:
     stock: list[Stock]
     """Where the lake has rows of these files."""
     too_large: Set[str] = frozenset()
+    is_dry_run: bool = False
 
 
 def plan_sources(planning: Planning) -> list[Shard]:
@@ -62,7 +67,7 @@ def plan_sources(planning: Planning) -> list[Shard]:
     is_current = previous is not None and stage.made(previous)
     shards = []
     for key, files in groups.items():
-        earlier = msgspec.convert(records[key].notes, SourceNotes) if key in records else SourceNotes()
+        earlier = notes_of(records[key]) if key in records else SourceNotes()
         stock = [Stock.set_aside(snapshot.lake, collection, aside) for aside in earlier.aside]
         is_due = any(each.has_been_tended() for each in stock) or _is_worth_another_look(files, earlier, intake.offered)
         if key in stored and earlier.held:
@@ -104,7 +109,10 @@ def ingest_sources(task: Task) -> SourceNotes:
     for stock in batch.stock:
         wanted = {id_: version for id_, version in stock.held.items() if id_ in failures and id_ not in notes.held}
         if wanted and (lacking := stock.lacking()):
-            notes.aside += stock.put_aside(batch.lake, task.collection, wanted, lacking)
+            if not stock.is_given_up():
+                notes.aside.append(aside := stock.remainder(task.collection, wanted, lacking))
+                if not batch.is_dry_run:
+                    stock.put_aside(batch.lake, task.collection, aside)
         elif wanted:
             stock.carry(task.output, stage, wanted)
             notes.held |= wanted

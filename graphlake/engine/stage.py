@@ -9,6 +9,7 @@ from typing import Any
 
 from graphlake.engine.checks import Check, unique_key
 from graphlake.engine.plots import Plot
+from graphlake.engine.plugin_code import PluginCode
 from graphlake.lake.manifest import Manifest
 from graphlake.lake.parquet import Files, ShardReader, ShardWriter
 from graphlake.lake.schema import Table
@@ -122,6 +123,8 @@ class Stage:
     description: str = ""
     plugin: str = ""
     """The file that declares it, if that may be run more than once."""
+    code: PluginCode = field(default_factory=PluginCode)
+    """For a plugin's stage, the code whose change redoes its tables."""
 
     def __repr__(self) -> str:
         return self.plugin or f"the stage {self.name}"
@@ -146,13 +149,17 @@ class Stage:
         return zlib.compress(cloudpickle.dumps(self), 1)
 
     def fingerprint(self, collection: str, shard: Shard, options: Mapping[str, object]) -> str:
-        return digest_of(self.name, self.version, options, collection, shard.split, shard.name, shard.identity)
+        version = (self.version, self.code.digest) if self.code.digest else self.version
+        return digest_of(self.name, version, options, collection, shard.split, shard.name, shard.identity)
 
     def made(self, manifest: Manifest) -> bool:
         """Whether that is the work of this very version of the stage, with these tables and columns."""
         tables, expected = manifest.tables, self._tables_in(manifest)
-        return (manifest.stage_version, len(tables)) == (self.version, len(expected)) and all(
-            table.name in tables and tables[table.name].is_like(table) for table in expected
+        is_same_version = (manifest.stage_version, manifest.code) == (self.version, self.code.digest)
+        return (
+            is_same_version
+            and len(tables) == len(expected)
+            and all(table.name in tables and tables[table.name].is_like(table) for table in expected)
         )
 
     def _tables_in(self, manifest: Manifest) -> Sequence[Table]:

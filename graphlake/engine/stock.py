@@ -1,6 +1,7 @@
 """Rows that the lake has of files that cannot be read again. They are carried over if whole, and else set aside."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -8,7 +9,7 @@ import msgspec
 import pyarrow as pa
 
 from graphlake.errors import GraphlakeError
-from graphlake.lake.folder import LakeFolder
+from graphlake.lake.folder import DamagedRecordError, LakeFolder
 from graphlake.lake.manifest import FileRecord
 from graphlake.lake.parquet import ShardReader, ShardWriter, columns_of
 from graphlake.lake.schema import Table
@@ -38,12 +39,16 @@ class Aside(msgspec.Struct, frozen=True):
         return f"{self.folder(lake)}/{table}/collection={collection}/{file.name}"
 
     def report(self, lake: LakeFolder, collection: str, split: str) -> str:
-        wanted = " and ".join(self.path_of(lake, collection, table, self.files[table]) for table in self.lacking)
         lost = f"{' and '.join(self.lacking)} of {listed(sorted(self.held), 5)}"
+        if all(self.files[table].digest for table in self.lacking):
+            wanted = " and ".join(self.path_of(lake, collection, table, self.files[table]) for table in self.lacking)
+            restore = f"restore {wanted} from a backup and run"
+        else:  # Nothing says any more which file would complete them.
+            restore = "restore the whole lake from a backup"
         return (
             f"{collection}/{split}: the lake has lost the {lost}, "
             f"and no source has them. Their other rows are set aside in {self.folder(lake)}. "
-            f"Run their source again, or restore {wanted} from a backup and run. To give them up, delete that folder."
+            f"Run their source again, or {restore}. To give them up, delete that folder."
         )
 
 
@@ -88,18 +93,37 @@ class Stock:
                     rows = rows_of_graphs(batch, lambda graph_id: stage.file_id_of(graph_id) in file_ids)
                     output.write(table, _new_columns(table, rows) | columns_of(rows))
 
-    def put_aside(self, lake: LakeFolder, collection: str, held: dict[str, str], lacking: list[str]) -> list[Aside]:
-        """Nothing, if it had been set aside and was given up."""
-        storage, records = lake.storage, {table: file.record for table, file in self.files.items()}
-        aside = Aside(self.aside.name if self.aside else digest_of(collection, records)[:12], held, records, lacking)
-        if self.aside and not storage.exists(self.folder):
-            return []
+    def is_given_up(self) -> bool:
+        """Whether it had been set aside, and somebody has deleted its folder."""
+        return self.aside is not None and not storage_for(self.folder).exists(self.folder)
+
+    def remainder(self, collection: str, held: dict[str, str], lacking: list[str]) -> Aside:
+        """Describe what is left of the files `held`, which have lost their rows in the tables `lacking`."""
+        records = {table: file.record for table, file in self.files.items()}
+        return Aside(self.aside.name if self.aside else digest_of(collection, records)[:12], held, records, lacking)
+
+    def put_aside(self, lake: LakeFolder, collection: str, aside: Aside) -> None:
+        storage = lake.storage
         for table, file in (self.related | self.files).items():
-            target = aside.path_of(lake, collection, table, file.record) + ".damaged" * (table in lacking)
+            target = aside.path_of(lake, collection, table, file.record) + ".damaged" * (table in aside.lacking)
             if target != file.path and storage.exists(file.path):
                 (storage.move if self.aside else storage.copy)(file.path, target)
-        storage.write(f"{aside.folder(lake)}/graphs.txt", "".join(f"{graph_id}\n" for graph_id in held).encode())
-        return [aside]
+        graph_ids = "".join(f"{graph_id}\n" for graph_id in aside.held)
+        storage.write(f"{aside.folder(lake)}/graphs.txt", graph_ids.encode())
+        lake.save(f"aside/{aside.name}/{collection}.json", aside)
+
+
+def asides_on_disk(lake: LakeFolder, collection: str) -> Iterator[Aside]:
+    """Read the record that each folder of set-aside rows has of itself, for when the manifest is lost."""
+    for name in lake.storage.children(lake.private("aside")):
+        with suppress(DamagedRecordError, NotADirectoryError):
+            if aside := lake.load(f"aside/{name}/{collection}.json", Aside):
+                yield aside
+
+
+def unknown_file(split: str, shard: str) -> FileRecord:
+    """Stand for a file that was lost together with its record. No file can match it."""
+    return FileRecord(f"split={split}/lost-{digest_of(shard)[:12]}.parquet", rows=1, size=0, digest="")
 
 
 def _new_columns(table: Table, rows: pa.Table) -> dict[str, pa.Array]:

@@ -1,9 +1,8 @@
 """What a request would change in a lake. Nothing here writes, but for caches."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from graphlake.engine.observer import Observer
 from graphlake.engine.planner import Planner
@@ -11,13 +10,15 @@ from graphlake.engine.registry import Registry
 from graphlake.engine.repair import held_versions, stored_catalog
 from graphlake.engine.stage import Stage
 from graphlake.errors import GraphlakeError, require_choice
-from graphlake.lake.folder import LakeFolder
+from graphlake.lake.folder import DamagedRecordError, LakeFolder
 from graphlake.lake.settings import LakeSettings, Source
 from graphlake.lake.snapshot import Snapshot
-from graphlake.lake.splits import SPLITS
+from graphlake.lake.splits import DEFAULT_SPLIT
 from graphlake.sources.catalog import Catalog, Intake
 from graphlake.sources.finder import BeforeReading
-from graphlake.sources.reconcile import Reconciler
+from graphlake.sources.gaps import SourceGaps, forget_command, load_gaps, unavailable_source_advice
+from graphlake.sources.moves import load_moves
+from graphlake.sources.reconcile import Reconciler, Stored
 from graphlake.sources.scan import Scan, scan_sources
 from graphlake.storage import absolute, is_under, storage_for
 
@@ -32,6 +33,7 @@ class Update:
     options: Mapping[str, object] = field(default_factory=dict)
     """Changes to the options that the lake remembers."""
     allow_delete: bool = False
+    """Remove the graphs whose source files are missing."""
     settle_seconds: float = 0
     may_read: bool = True
     """Without, a survey goes by what runs have learnt of the files, and cannot be built from."""
@@ -71,6 +73,7 @@ class Survey:
         self._others = [old for old in self._remembered if not any(_replaces(new, old) for new in self._named)]
         self._planners: dict[str, Planner] = {}
         self._intakes: dict[str, Intake] = {}
+        self._reconciled = cache(lambda collection: self.reconciler.reconcile(collection))
         if request.forgotten:
             self._require_forgettable(request.forgotten, stored.sources)
 
@@ -82,7 +85,9 @@ class Survey:
             others = [old for old in others if any(is_under(old.path, new.path) for new in self._named)]
         finders = [each.finder for each in self.registry.formats]
         sources, request = list(dict.fromkeys(self._named + others)), self._request
-        scan = scan_sources(self.lake, sources, finders, request.settle_seconds, request.may_read, self._before_reading)
+        scan = scan_sources(
+            self.lake, sources, finders, request.settle_seconds, request.may_read, self._before_reading, self._others
+        )
         for warning in scan.warnings:
             self._observer.warn(warning)
         if not (scan.roots or self.snapshot.collections or self._request.forgotten):
@@ -95,10 +100,48 @@ class Survey:
         """One for each source that is away or empty, with what to do about it."""
         remembered = {source.path for source in self._remembered}
         return [
-            error
-            + f" Its graphs are kept. Bring it back, or run: {_forget_command(self.lake, path)}" * (path in remembered)
+            unavailable_source_advice(self.lake, path, error) if path in remembered else error
             for path, error in self.scan.errors.items()
         ]
+
+    @cached_property
+    def reconciler(self) -> Reconciler:
+        stored = {}
+        for collection, its_format in self.registry.format_of.items():
+            manifest = self.snapshot.manifest_of(collection, its_format.graphs.name)
+            stored[collection] = Stored(
+                self.stored_catalog(collection).without(self._is_dropped), held_versions(manifest)
+            )
+        sources = self._named + self._others
+        return Reconciler(self.scan, sources, self._request.allow_delete, stored, load_moves(self.lake))
+
+    @property
+    def num_moved(self) -> int:
+        """How many files have moved to another name, split or collection."""
+        return sum(len(self._reconciled(collection).moved) for collection in self.collections())
+
+    @cached_property
+    def gaps(self) -> SourceGaps:
+        """What this scan found, with what earlier ones found in the sources and collections that it leaves out."""
+        scan, sources = self.scan, [source.path for source in self.settings.sources]
+        try:
+            earlier = load_gaps(self.lake)
+        except DamagedRecordError:
+            earlier = SourceGaps()
+
+        def is_followed(path: str) -> bool:
+            return any(is_under(path, source) for source in sources)
+
+        missing = {}
+        for collection in self.collections(wanted=False):
+            paths = set(filter(is_followed, earlier.missing.get(collection, [])))
+            if collection in self.wanted:
+                paths = {path for path in paths if not scan.root_of(path)} | set(self._reconciled(collection).missing)
+            if paths := paths & {file.path for file in self.intake(collection).catalog.files}:
+                missing[collection] = sorted(paths)
+        errors = {path: error for path, error in earlier.unavailable.items() if path not in scan.roots} | scan.errors
+        skipped = {path: why for path, why in earlier.skipped.items() if is_followed(path) and not scan.is_gone(path)}
+        return SourceGaps(missing, {path: errors[path] for path in sources if path in errors}, skipped | scan.skipped)
 
     @property
     def settings(self) -> LakeSettings:
@@ -116,6 +159,11 @@ class Survey:
         """Those in the sources or in the lake."""
         names, published = self.wanted if wanted else self.registry.collections, self.snapshot.collections
         return [name for name in names if self.scan.has(name) or name in published]
+
+    def require_wanted_collections(self) -> None:
+        if self._request.only and not self.collections():
+            only, found = ", ".join(self._request.only), ", ".join(self.collections(wanted=False))
+            raise GraphlakeError(f"There are no files of {only}; the sources and the lake have {found}.")
 
     def planner(self, collection: str) -> Planner:
         if collection not in self._planners:
@@ -145,12 +193,8 @@ class Survey:
         if collection not in self._intakes and collection not in self.wanted:
             self._intakes[collection] = Intake(self.stored_catalog(collection), frozenset())
         elif collection not in self._intakes:
-            held = held_versions(self.snapshot.manifest_of(collection, self.registry.format_of[collection].graphs.name))
-            reconciler = Reconciler(self.scan, self._named + self._others, self._request.allow_delete, collection, held)
-            catalog, warnings = reconciler.reconcile(self.stored_catalog(collection).without(self._is_dropped))
+            catalog = self._reconciled(collection).catalog
             self._intakes[collection] = Intake(catalog, {file.path for file in self.scan.files[collection]})
-            for warning in warnings:
-                self._observer.warn(warning)
         return self._intakes[collection]
 
     def _is_dropped(self, path: str) -> bool:
@@ -162,7 +206,7 @@ class Survey:
         if around and self._request.drop_rows:
             raise GraphlakeError(
                 f"{path} lies in the source {around}, so the next run would bring its graphs back. "
-                f"Delete its files and run, or first run: {_forget_command(self.lake, around)}"
+                f"Delete its files and run with --allow-delete, or first run: {forget_command(self.lake, around)}"
             )
         catalogs = map(self.stored_catalog, self.collections())
         if remembered == self._remembered and all(c == c.without(self._is_dropped) for c in catalogs):
@@ -170,15 +214,13 @@ class Survey:
             raise GraphlakeError(f"{path} is not a source of {self.lake.root}. Its sources: {known}.")
 
 
-def _forget_command(lake: LakeFolder, source: str) -> str:
-    return shlex.join(["graphlake", "forget", source, "--lake", lake.root])
-
-
 def _source(path: str, split: str | None, remembered: Sequence[Source]) -> Source:
     """Without a split of its own, a source has that of the innermost remembered one around it."""
+    if split:
+        return Source(path, split, is_split_chosen=True)
     around = sorted((old for old in remembered if is_under(path, old.path)), key=lambda old: len(old.path))
-    return Source(path, split or (around[-1].split if around else SPLITS[0]))
+    return Source(path, around[-1].split, around[-1].is_split_chosen) if around else Source(path, DEFAULT_SPLIT)
 
 
 def _replaces(new: Source, old: Source) -> bool:
-    return new.path == old.path or (is_under(old.path, new.path) and new.split == old.split)
+    return new.path == old.path or new.covers(old)

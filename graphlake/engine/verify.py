@@ -8,16 +8,16 @@ from functools import partial
 import msgspec
 
 from graphlake.engine.format import Format, RowsInMemory
-from graphlake.engine.overview import overview_of
+from graphlake.engine.overview import overview_of, tables_of_edited_plugins
 from graphlake.engine.planner import Planner
 from graphlake.engine.registry import Registry
+from graphlake.engine.repair import unmigrated
 from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Task
-from graphlake.engine.staging import settled
 from graphlake.engine.survey import Survey, Update
 from graphlake.engine.workers import Work, Workers
 from graphlake.errors import BadFileError
-from graphlake.lake.folder import LakeFolder
+from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.lake.inventory import Inventory, stray_files
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.snapshot import StoredShard
@@ -43,7 +43,7 @@ class Verdict:
 
 
 def verify_lake(lake: LakeFolder, registry: Registry, workers: Workers) -> Verdict:
-    snapshot = settled(lake)
+    snapshot = unmigrated(lake)
     verdict = Verdict([f"{path}: stray file" for path in stray_files(snapshot, registry.tables)])
     lake.storage.remove(lake.private("cache/sources"))  # Trust no file's times.
     for collection, manifests in snapshot.all_manifests().items():
@@ -53,20 +53,27 @@ def verify_lake(lake: LakeFolder, registry: Registry, workers: Workers) -> Verdi
             verdict.files_checked += sum(len(list(manifest.files(table))) for table in manifest.tables)
     survey = Survey(snapshot, registry, Update())
     for collection in survey.collections():
-        _check_stages(survey.planner(collection), verdict)
+        _check_stages(survey.planner(collection), tables_of_edited_plugins(snapshot, registry, collection), verdict)
         verdict.problems += _lag_behind_sources(survey, collection)
         _compare_with_sources(survey, collection, workers, verdict)
     overview = overview_of(snapshot, registry)
-    verdict.lacks = [*overview.losses, *overview.orphans, *survey.source_errors]
+    verdict.lacks = [
+        *overview.losses,
+        *overview.orphans.values(),
+        *survey.gaps.missing_files_advice(lake),
+        *survey.source_errors,
+    ]
     return verdict
 
 
-def _check_stages(planner: Planner, verdict: Verdict) -> None:
+def _check_stages(planner: Planner, edited: list[str], verdict: Verdict) -> None:
     for stage in (*planner.lineup.stages, *planner.lineup.fillers):
         tables, manifest = [table.name for table in stage.public_tables or stage.writes], planner.manifest(stage)
         if planner.snapshot.lags(planner.collection, tables[0]):
             state = "lagging upstream" if manifest else "never built"
             verdict.problems.append(f"{planner.collection}: {state}: {', '.join(tables)}")
+        elif tables[0] in edited:
+            verdict.problems.append(f"{planner.collection}: built before its plugin changed: {', '.join(tables)}")
         elif stage in planner.lineup.stages and not (manifest and stage.made(manifest)):
             verdict.outdated |= {table.name for table in stage.public_tables}
 
@@ -78,7 +85,7 @@ def _lag_behind_sources(survey: Survey, collection: str) -> Iterator[str]:
         for catalog in (survey.stored_catalog(collection), survey.intake(collection).catalog)
     )
     changes = {path: "new" if path not in before else "changed" for path in now if now[path] != before.get(path)}
-    changes |= dict.fromkeys(before.keys() - now.keys(), "deleted")
+    changes |= dict.fromkeys(before.keys() - now.keys(), "moved or replaced")
     yield from (f"{path}: {change} since the last run" for path, change in sorted(changes.items()))
     # An upgrade may make any stage due, and that is no fault.
     is_sound = all(map(planner.is_usable, planner.lineup.stages))
@@ -113,7 +120,9 @@ def _compare_with_sources(survey: Survey, collection: str, workers: Workers, ver
         verdict.problems += result.problems
         verdict.not_compared += result.not_compared
         verdict.graphs_compared += result.graphs_compared
-    if wrong := {key for key, result in results.items() if result.problems}:
+    wrong = {key for key, result in results.items() if result.problems}
+    # The next run redoes the shards that are marked. Saving a manifest would migrate a lake of an earlier format.
+    if wrong and survey.lake.format_version() == FORMAT_VERSION:
         shards = [msgspec.structs.replace(r, provisional=(r.split, r.name) in wrong) for r in manifest.shards]
         survey.snapshot.save(collection, its_format.name, msgspec.structs.replace(manifest, shards=shards))
 

@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.engine.checks import Check, first_faults
+from graphlake.hlo.collections import kind_of
 from graphlake.hlo.shard_graphs import ShardGraphs
 from graphlake.hlo.tables import EDGES, GRAPHS, LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, TILE_CONFIGS
 from graphlake.lake.parquet import ShardReader
+from graphlake.lake.schema import Table
 from graphlake.util.arrays import Mask
 from graphlake.util.columns import numbers
 
@@ -58,6 +60,17 @@ def _broken_slots(shard: ShardReader) -> Iterator[str]:
         taken = np.bincount(numbers(choices, "slot")[rows], numbers(choices, "num_configs")[rows])
         for slot in np.flatnonzero(taken != expected)[:1]:
             yield f"{graph_id}: the choices of slot {slot} cover {taken[slot]:.0f} configs, not {expected}"
+
+
+def implied_graph_tables(collection: str, shard: ShardReader) -> Iterator[Table]:
+    graphs = shard.read(GRAPHS)
+    yield NODES
+    if numbers(graphs, "num_edges").any():
+        yield EDGES
+    if numbers(graphs, "num_configs").any():
+        yield TILE_CONFIGS if kind_of(collection) == "tile" else LAYOUT_CONFIGS
+    if any(shard.head(LAYOUT_CONFIGS, 1, ["choices"])["choices"].to_pylist()):
+        yield LAYOUT_CHOICES
 
 
 GRAPH_CHECKS = (

@@ -4,11 +4,27 @@ from typing import Any
 
 import msgspec
 
+from graphlake.lake.splits import DEFAULT_SPLIT
+from graphlake.storage import is_under
+
 
 class Source(msgspec.Struct, frozen=True):
+    """A folder, file or archive that the lake follows."""
+
     path: str
     split: str
     """For files whose folder names none."""
+    is_split_chosen: bool = False
+    """Whether the user gave `split`."""
+
+    @property
+    def has_default_split(self) -> bool:
+        return self.split == DEFAULT_SPLIT and not self.is_split_chosen
+
+    def covers(self, other: "Source") -> bool:
+        """Whether the other lies in this one, and says nothing else of its files' split."""
+        has_same_split = (self.split, self.has_default_split) == (other.split, other.has_default_split)
+        return has_same_split and is_under(other.path, self.path)
 
 
 class LakeSettings(msgspec.Struct, frozen=True):

@@ -14,6 +14,7 @@ from graphlake.errors import BadFileError
 from graphlake.graph.depth import command_depths
 from graphlake.hlo.shard_graphs import ShardGraphs
 from graphlake.lake.parquet import ShardReader, ShardWriter
+from graphlake.lake.schema import Table
 from graphlake.nnet3.accesses import memory_of
 from graphlake.nnet3.cache import parse_cache
 from graphlake.nnet3.cindex_graph import RequestGraph, build_graph
@@ -27,7 +28,7 @@ from graphlake.nnet3.request import Request, Rows, parse_request
 from graphlake.nnet3.stream import inflated, naming
 from graphlake.nnet3.tables import NNET3_EDGES, NNET3_GRAPHS, NNET3_NODES, NNET3_REMOVED_NODES
 from graphlake.sources.catalog import SourceFile
-from graphlake.tables.buffers import MEMORY_CHECKS, MEMORY_TABLES, MemoryRows
+from graphlake.tables.buffers import MEMORY_CHECKS, MEMORY_TABLES, MemoryRows, implied_memory_tables
 from graphlake.util.columns import labels, numbers
 
 _COLLECTION = "kaldi-nnet3"
@@ -152,6 +153,14 @@ def _unusable_edges(shard: ShardReader) -> Iterator[str]:
             yield f"{row['graph_id']}: the {end} of edge {row['edge_id']} is no node, or is used but not computable"
 
 
+def _implied_graph_tables(collection: str, shard: ShardReader) -> Iterator[Table]:
+    graphs = shard.read(NNET3_GRAPHS, ["num_nodes", "num_edges"])
+    if numbers(graphs, "num_nodes").any():
+        yield NNET3_NODES
+    if numbers(graphs, "num_edges").any():
+        yield NNET3_EDGES
+
+
 NNET3 = Format(
     name="nnet3_ingest",
     op_name="cindex_graphs",
@@ -173,6 +182,7 @@ NNET3 = Format(
         histogram_of(NNET3_GRAPHS.name, "num_nodes", "graph_sizes", "Graphs by number of nodes"),
         commonest_of(NNET3_NODES, "component_type", "component_mix", "Nodes of the commonest components"),
     ),
+    implied_tables=(_implied_graph_tables, implied_memory_tables),
     checks=(
         Check(NNET3_GRAPHS, "outputs_computable", "Every output is computable.", _failed_outputs, blocking=False),
         Check(NNET3_EDGES, "point_at_nodes", "Both ends are nodes, and computable if it is used.", _unusable_edges),

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import IO, TypeVar
 
 from graphlake.errors import BadFileError
+from graphlake.lake.settings import Source
 from graphlake.lake.splits import NO_SPLIT
 from graphlake.sources.blob import Blob
-from graphlake.sources.catalog import SourceFile
+from graphlake.sources.catalog import Rejection, SourceFile
 from graphlake.storage import storage_for
 from graphlake.storage.base import FileInfo
 from graphlake.storage.memo import FileMemo
@@ -37,9 +38,9 @@ def is_junk(name: str) -> bool:
 class Search:
     """One source's files, whether loose or in archives, and what the formats make of them."""
 
-    root: str
-    split: str
-    """For files whose folder names none."""
+    source: Source
+    outermost_root: str
+    """The outermost of the lake's sources that holds this one and has the same split. That is often this one."""
     memo_prefix: str
     settle_seconds: float
     may_read: bool
@@ -49,12 +50,20 @@ class Search:
     """By path, which continues through an archive."""
     found: list[tuple[str, SourceFile]] = field(default_factory=list)
     """Each with its collection."""
+    refused: list[tuple[str, Rejection]] = field(default_factory=list)
+    """Files that were found but must not be read, each with its collection."""
     explained: dict[str, str] = field(default_factory=dict)
-    """Files that are known for what they are, with a warning or without. Rows that came from any other stay."""
+    """Files that are known for what they are: found, skipped for this reason, or superseded by one that was found."""
     growing: set[str] = field(default_factory=set)
     """Files on disk that were wanted, but may still be being written."""
     unread: set[str] = field(default_factory=set)
     """Files on disk that would have had to be read."""
+    undecided: set[str] = field(default_factory=set)
+    """Files on disk of which a finder wanted to know something, and for any reason could not."""
+
+    @property
+    def root(self) -> str:
+        return self.source.path
 
     def recall(
         self, topic: str, files: Collection[str], learn: Callable[[str], T], value_type: type[T]
@@ -68,6 +77,7 @@ class Search:
             self.before_reading(len(new), sum(new))
             known, failed = memo.recall(infos, learn, settling)
         self.unread |= infos.keys() - known.keys() - failed.keys() - settling
+        self.undecided |= (infos.keys() - known.keys()) | settling
         return {file: value for file, value in known.items() if file not in settling}, failed
 
     def settling(self, files: Iterable[str]) -> set[str]:
@@ -100,13 +110,20 @@ class Search:
         """Empty for a file that cannot be read."""
         return defaultdict(str, self.learn(topic, paths, lambda _, content: content_digest(content), str))
 
-    def add(self, collection: str, file: SourceFile, *, is_guess: bool = False) -> None:
-        """`is_guess` is for a file that is too damaged to tell its collection."""
+    def add(self, collection: str, file: SourceFile, *, is_guess: bool = False, refusal: str = "") -> None:
+        """Claim a file for a collection.
+
+        `is_guess` is for a file that is too damaged to tell its collection. With a `refusal`, the file is rejected for
+        that cause, and the rows that the lake has of it stay.
+        """
         on_disk = [each.blob.file for each in (file, file.model) if each]
         if self.settle_seconds and (fresh := self.settling(on_disk)):
             self.growing |= fresh
             return
         if not self.unread.isdisjoint(on_disk):
+            return
+        if refusal:
+            self.refused.append((collection, Rejection(file.path, file.split, refusal)))
             return
         self.found.append((collection, file))
         if not is_guess:

@@ -1,67 +1,130 @@
-"""Bringing a collection's catalog up to date with a scan, deleting cautiously."""
+"""Bringing the catalogs up to date with a scan.
 
-from collections import Counter, defaultdict
+There is one rule for deleting. A file that has rows in the lake and is no longer in its source is *missing*, and its
+rows stay until the user allows their deletion. A file whose content has turned up under another name has *moved*, and
+its rows follow it.
+"""
+
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from graphlake.lake.settings import Source
 from graphlake.sources.catalog import Catalog, Key, Rejection, SourceFile
+from graphlake.sources.moves import Moves, match_moves
 from graphlake.sources.scan import Scan
 from graphlake.storage import is_under, storage_for
-from graphlake.util.text import counted
+
+
+class Stored(NamedTuple):
+    """What the lake has of one collection."""
+
+    catalog: Catalog
+    held: Mapping[Key, str]
+    """The version of each file that the lake has rows of."""
+
+
+class Reconciled(NamedTuple):
+    """What one collection should hold from now on."""
+
+    catalog: Catalog
+    missing: list[str]
+    """The paths of the missing files whose rows stay."""
+    moved: list[str]
+    """The old paths of the files that have moved to another key."""
 
 
 @dataclass(frozen=True)
 class Reconciler:
+    """Compares a scan with what the lake has. It sees all collections, because a file may move between them."""
+
     scan: Scan
     remembered: Sequence[Source]
     allow_delete: bool
-    collection: str
-    held: Mapping[Key, str]
-    """The version of each file that the lake has rows of."""
+    stored: Mapping[str, Stored]
+    """By collection."""
+    earlier_moves: Moves
 
-    def reconcile(self, old: Catalog) -> tuple[Catalog, list[str]]:
-        """The new catalog, and warnings."""
-        candidates: dict[Key, list[SourceFile]] = defaultdict(list)
-        # Of equal copies, one that lies on its own is read rather than one in an archive.
-        for file in sorted(self.scan.files[self.collection], key=lambda f: (f.path != f.blob.file, f.path)):
-            candidates[file.key].append(file)
-        seen = {file.path: file for found in self.scan.files.values() for file in found}
-        staying, warnings = self._staying([file for file in old.files if file.key not in candidates], seen)
-        files = {file.key: file for file in old.files if file.key in candidates} | {file.key: file for file in staying}
+    def reconcile(self, collection: str) -> Reconciled:
+        old, held = self.stored[collection]
+        candidates = self._candidates[collection]
+        files = {file.key: file for file in old.files if file.key in candidates} | self._holders[collection]
+        missing, moved = [], []
+        for file in (file for file in old.files if file.key not in candidates):
+            if not self.scan.is_gone(file.path):
+                files[file.key] = file
+            elif file.key not in held or file.path in self.scan.superseded:
+                continue
+            elif self._has_moved(file, held[file.key]):
+                moved.append(file.path)
+            elif not (self.allow_delete and self._is_missing(file)):
+                is_bad = file.version != held[file.key]
+                files[file.key] = SourceFile.known_by_rows(file.path, file.key, held[file.key]) if is_bad else file
+                if self._is_missing(file):
+                    missing.append(file.path)
+        catalog = Catalog([files[key] for key in sorted(files)], self._refused(collection))
+        return Reconciled(catalog, missing, moved)
 
-        judged = {*seen, *self.scan.skipped, *(r.source_path for found in self.scan.refused.values() for r in found)}
-        refused = [r for r in old.refused if r.source_path not in judged and not self.scan.is_gone(r.source_path)]
-        refused += self.scan.refused[self.collection]
-        for key, found in candidates.items():
-            if holder := self._holder(files.get(key), found):
-                files[key] = holder
-            refused += self._clashes(holder, found)
-        return Catalog([files[key] for key in sorted(files)], sorted(set(refused))), warnings
+    @cached_property
+    def moves(self) -> Moves:
+        """For each file with rows that the scan did not find, the new file that has its content."""
+        departed, offered, arrived = {}, {}, set()
+        for collection, (old, held) in self.stored.items():
+            for file in old.files:
+                if file.key in held and file.key not in self._candidates[collection] and file.path not in self._found:
+                    departed[file.path] = file.fingerprint if file.version == held[file.key] else held[file.key]
+                    if not self.scan.is_gone(file.path):  # This scan did not look at its source.
+                        offered[file.path] = departed[file.path]
+            for key, file in self._holders[collection].items():
+                offered[file.path] = file.fingerprint
+                if held.get(key) != file.version:
+                    arrived.add(file.path)
+        return match_moves(departed, offered, arrived, self.earlier_moves)
 
-    def _staying(self, unmatched: list[SourceFile], seen: dict[str, SourceFile]) -> tuple[list[SourceFile], list[str]]:
-        living_splits = {(self.scan.root_of(file.path), file.split) for file in self.scan.files[self.collection]}
-        staying = [file for file in unmatched if not self.scan.is_gone(file.path)]
-        unreadable = {file.key for file in seen.values() if file.path in self.scan.unknown}
-        vanished: Counter[tuple[str, str]] = Counter()
-        for file in (file for file in unmatched if self.scan.is_gone(file.path) and file.key in self.held):
-            root, is_bad = self.scan.root_of(file.path), file.version != self.held[file.key]
-            if moved := seen.get(file.path):  # To another key. If it is as bad as before, its last good rows stay here.
-                stays = is_bad and moved.version == file.version and not self.allow_delete
-            elif not root or not self.scan.would_have_found(file.path) or file.key in unreadable:
-                stays = True  # Its whole source is empty or missing, or it has moved and says nothing of its kind.
-            else:
-                stays = not (self.allow_delete or file.path in self.scan.skipped or (root, file.split) in living_splits)
-                vanished.update([(root, file.split)] * stays)
-            if stays:
-                staying.append(SourceFile.known_by_rows(file.path, file.key, self.held[file.key]) if is_bad else file)
-        return staying, [
-            f"All of {self.collection}/{split} has vanished from {root}. "
-            f"Keeping its {counted(count, 'graph')}; run with --allow-delete to remove them."
-            for (root, split), count in vanished.items()
-        ]
+    def _has_moved(self, file: SourceFile, held_version: str) -> bool:
+        if at_same_path := self._found.get(file.path):
+            # It now has another key. If it is as bad as before, it gives no rows there, so its last good ones stay.
+            return not at_same_path.version == file.version != held_version
+        return file.path in self.moves
 
-    def _holder(self, incumbent: SourceFile | None, found: list[SourceFile]) -> SourceFile | None:
+    def _is_missing(self, file: SourceFile) -> bool:
+        """Not if its whole source is away or empty, or if a damaged file of its name has turned up elsewhere."""
+        return self.scan.would_have_found(file.path) and file.key not in self._damaged_keys
+
+    @cached_property
+    def _found(self) -> dict[str, SourceFile]:
+        return {file.path: file for found in self.scan.files.values() for file in found}
+
+    @cached_property
+    def _damaged_keys(self) -> set[Key]:
+        return {file.key for file in self._found.values() if file.path in self.scan.unknown}
+
+    @cached_property
+    def _candidates(self) -> dict[str, dict[Key, list[SourceFile]]]:
+        """By collection and key, the files that the scan found."""
+        candidates: dict[str, dict[Key, list[SourceFile]]] = {name: defaultdict(list) for name in self.stored}
+        for collection, by_key in candidates.items():
+            # Of equal copies, one that lies on its own is read rather than one in an archive.
+            for file in sorted(self.scan.files[collection], key=lambda f: (f.path != f.blob.file, f.path)):
+                by_key[file.key].append(file)
+        return candidates
+
+    @cached_property
+    def _holders(self) -> dict[str, dict[Key, SourceFile]]:
+        """By collection, the file that gets each key for which the scan found any."""
+        holders: dict[str, dict[Key, SourceFile]] = {name: {} for name in self.stored}
+        for collection, (old, held) in self.stored.items():
+            incumbents = {file.key: file for file in old.files}
+            for key, found in self._candidates[collection].items():
+                if holder := self._holder(incumbents.get(key), held.get(key), found):
+                    holders[collection][key] = holder
+        return holders
+
+    def _holder(
+        self, incumbent: SourceFile | None, held_version: str | None, found: list[SourceFile]
+    ) -> SourceFile | None:
         """The file that gets a key: the one that has it, or a copy of that, or else a newcomer without rivals."""
         if incumbent:
             if same := next((file for file in found if file.path == incumbent.path), None):
@@ -71,18 +134,27 @@ class Reconciler:
             )
             if is_out_of_sight and storage_for(incumbent.blob.file).exists(incumbent.blob.file):
                 return incumbent
-            if copy := next((file for file in found if file.version == self.held.get(incumbent.key)), None):
+            if copy := next((file for file in found if file.version == held_version), None):
                 return copy
-            if is_out_of_sight and incumbent.key in self.held:  # Its source is away, so the lake has the only copy.
+            if is_out_of_sight and held_version is not None:  # Its source is away, so the lake has the only copy.
                 return incumbent
         readable = [file for file in found if file.fingerprint] or found
         return readable[0] if len({file.version for file in readable}) == 1 else None
 
-    def _clashes(self, holder: SourceFile | None, found: list[SourceFile]) -> list[Rejection]:
+    def _refused(self, collection: str) -> list[Rejection]:
+        scan, earlier = self.scan, self.stored[collection].catalog.refused
+        judged = {*self._found, *scan.skipped, *(r.source_path for found in scan.refused.values() for r in found)}
+        refused = [r for r in earlier if r.source_path not in judged and not scan.is_gone(r.source_path)]
+        refused += scan.refused[collection]
+        for key, found in self._candidates[collection].items():
+            refused += self._clashes(collection, self._holders[collection].get(key), found)
+        return sorted(set(refused))
+
+    def _clashes(self, collection: str, holder: SourceFile | None, found: list[SourceFile]) -> list[Rejection]:
         clashes = []
         for file in found:
             if rivals := [other.path for other in ([holder] if holder else found) if other.version != file.version]:
-                key = f"{self.collection}/{file.split}/{file.graph_id}"
+                key = f"{collection}/{file.split}/{file.graph_id}"
                 is_elsewhere = holder and self.scan.root_of(holder.path) != self.scan.root_of(file.path)
                 advice = "rename one, or forget the other's source" if is_elsewhere else "rename or remove one"
                 cause = f"{file.path} and {' and '.join(rivals)} are both {key}, but differ; {advice}"

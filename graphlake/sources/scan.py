@@ -1,5 +1,6 @@
 """Looking at sources: which files are there now, and in which collection each belongs."""
 
+import logging
 import posixpath
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -17,6 +18,8 @@ from graphlake.storage.base import FileInfo
 from graphlake.util.digest import digest_of
 from graphlake.util.text import is_unicode, printable
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass
 class Scan:
@@ -29,6 +32,8 @@ class Scan:
     """Files and folders that are there but say nothing yet: unreadable, or still being written."""
     skipped: dict[str, str] = field(default_factory=dict)
     """What looks like data but is not read, and why."""
+    superseded: set[str] = field(default_factory=set)
+    """Files that are there, but are not read because a better file stands for them. Their rows go."""
     errors: dict[str, str] = field(default_factory=dict)
     """By each source that is missing, out of reach or empty."""
     empty: list[str] = field(default_factory=list)
@@ -67,13 +72,20 @@ def scan_sources(
     settle_seconds: float,
     may_read: bool = True,
     before_reading: BeforeReading = lambda files, size: None,
+    other_sources: Sequence[Source] = (),
 ) -> Scan:
-    """A file modified in the last `settle_seconds` may still be growing, and is left as the lake has it."""
+    """Find the files of `sources`.
+
+    A file modified in the last `settle_seconds` may still be growing, and is left as the lake has it. The lake's
+    `other_sources` are not scanned, but the folders of one that lies around a scanned source may name its split.
+    """
     scan = Scan()
     for source in sorted(sources, key=lambda source: -len(source.path)):
         memo_prefix = lake.private(f"cache/sources/{digest_of(source.path)}")
-        search = Search(source.path, source.split, memo_prefix, settle_seconds, may_read, before_reading)
+        around = [each.path for each in (*sources, *other_sources) if each.covers(source)]
+        search = Search(source, min(around, key=len), memo_prefix, settle_seconds, may_read, before_reading)
         _SourceScanner(search, finders, scan).run()
+        _log.info("Scanned %s: %d files, of which %d hold graphs.", source.path, len(search.blobs), len(search.found))
     scan.warnings += [f"Skipped {path}: {why}" for path, why in scan.skipped.items()]
     return scan
 
@@ -100,9 +112,13 @@ class _SourceScanner:
         scan.on_disk |= search.on_disk
         for collection, file in search.found:
             scan.files[collection].append(file)
-        scan.unknown |= (paths - search.explained.keys()) | search.growing | search.unread
+        for collection, rejection in search.refused:
+            scan.refused[collection].append(rejection)
+        found = {file.path for _, file in search.found}
+        scan.unknown |= self._in_doubt(paths, found) | search.growing | search.unread
         scan.skipped |= {path: why for path, why in search.explained.items() if why}
-        if self._saw_anything or search.found or search.growing or search.unread:
+        scan.superseded |= {path for path, why in search.explained.items() if not why} - found
+        if self._saw_anything or search.found or search.refused or search.growing or search.unread:
             scan.roots.append(root)
         elif any(is_under(path, root) for path in scan.skipped):
             scan.errors[root] = f"The source {root} holds only files that are skipped."
@@ -111,6 +127,18 @@ class _SourceScanner:
                 f"The source {root} holds no {' or '.join(map(str, self._finders))}, loose or in archives."
             )
         scan.empty += [root] * (root in scan.errors)
+
+    def _in_doubt(self, paths: set[str], found: set[str]) -> set[str]:
+        """The files that may hold graphs, although no finder could say so for sure.
+
+        Any other file that no finder explains holds no graphs now, and counts as missing if the lake has rows of it.
+        """
+        search = self._search
+        # A finder may need a file's neighbours to know it, as a request needs its model.
+        busy_folders = set(map(posixpath.dirname, search.undecided | search.growing))
+        waiting = {path for path in paths if posixpath.dirname(search.blobs[path].file) in busy_folders}
+        refused = {rejection.source_path for _, rejection in search.refused}
+        return (found | refused | waiting) - search.explained.keys()
 
     def _list(self) -> str | None:
         """Returns what is wrong with the source as a whole."""

@@ -2,8 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 import msgspec
@@ -16,6 +17,18 @@ T = TypeVar("T")
 
 # A failure may pass without a trace on the file, so `peek` goes by it for only so long.
 _FAILURE_SECONDS = 3600
+
+_may_save = ContextVar("may_save", default=True)
+
+
+@contextlib.contextmanager
+def memos_unsaved() -> Iterator[None]:
+    """Within this block, memos are used but never written."""
+    token = _may_save.set(False)
+    try:
+        yield
+    finally:
+        _may_save.reset(token)
 
 
 class _Entries(msgspec.Struct, Generic[T]):
@@ -75,7 +88,7 @@ class FileMemo(Generic[T]):
             {path: (key, files[path].is_fresh, values[path]) for path, key in keys.items() if path in values},
             {path: (keys[path], time.time(), why) for path, why in failed.items()},
         )
-        if entries != self._entries:
+        if entries != self._entries and _may_save.get():
             self._entries = entries
             with contextlib.suppress(OSError):  # Readers may have no right to write.
                 storage_for(self._path).write(self._path, seal.encode(entries), durable=False)

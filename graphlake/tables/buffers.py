@@ -218,6 +218,16 @@ def _wrong_peaks(shard: ShardReader) -> Iterator[str]:
         yield f"{fault['graph_id']}: the peak of {fault['peak_bytes']} bytes is not the highest live_bytes"
 
 
+def implied_memory_tables(collection: str, shard: ShardReader) -> Iterator[Table]:
+    summary = shard.read(GRAPH_MEMORY)
+    if any(shard.num_rows(table) for table in MEMORY_TABLES):
+        yield GRAPH_MEMORY
+    if numbers(summary, "num_commands").any():
+        yield COMMANDS
+    if numbers(summary, "num_buffers").any():
+        yield from (BUFFERS, BUFFER_ACCESSES)
+
+
 MEMORY_CHECKS = (
     Check(BUFFER_ACCESSES, "within_lifetime", "Buffers are touched only while alive.", _accesses_outside_lifetimes),
     Check(GRAPH_MEMORY, "peak_is_highest", "The peak is the highest `live_bytes`.", _wrong_peaks),

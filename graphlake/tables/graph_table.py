@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from graphlake.engine.plugin_code import PluginCode
 from graphlake.engine.stage import Stage, Task, per_shard
 from graphlake.errors import GraphlakeError
 from graphlake.hlo.tables import EDGES, GRAPH_ID, GRAPHS, LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, TILE_CONFIGS
@@ -47,7 +48,8 @@ def graph_table(
 
     The function is given each graph in the pruned view. It returns the values of each column, or None for no rows.
     key: the columns that identify a row within a graph; none for one row per graph.
-    version: raise it when the function would give other rows for the same graph.
+    version: raise it when something outside the plugin's file, such as a library or a data file, changes the rows.
+        A change of the file itself redoes the table without that.
     """
 
     def declare(function: GraphFunction) -> GraphTable:
@@ -57,7 +59,7 @@ def graph_table(
         description = " ".join((inspect.getdoc(function) or f"From {os.path.basename(plugin)}.").split())
         table = Table(name, description, (GRAPH_ID.name, *key), (GRAPH_ID, *columns))
         usual: dict[str, Any] = {"name": f"table_{name}", "description": description, "plugin": plugin}
-        usual |= {"plan": per_shard} | ({} if "reads" in stage else _INPUTS)
+        usual |= {"code": PluginCode.of(function), "plan": per_shard} | ({} if "reads" in stage else _INPUTS)
         execute = partial(_execute, function, table, plugin)
         return GraphTable(function=function, writes=(table,), version=version, execute=execute, **usual | stage)
 

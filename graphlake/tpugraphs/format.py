@@ -6,7 +6,7 @@ from functools import cached_property
 from graphlake.engine.format import FileReader, Format
 from graphlake.engine.plots import Plot, histogram_of
 from graphlake.engine.stage import Task
-from graphlake.hlo.checks import CONFIG_CHECKS, GRAPH_CHECKS
+from graphlake.hlo.checks import CONFIG_CHECKS, GRAPH_CHECKS, implied_graph_tables
 from graphlake.hlo.collections import TPU_COLLECTIONS, kind_of
 from graphlake.hlo.graph_arrays import LayoutConfigs
 from graphlake.hlo.rows import GraphWriter, write_layout_configs
@@ -80,6 +80,7 @@ TPUGRAPHS = Format(
     shard_name=_shard_name,
     writes=(GRAPHS, NODES, EDGES, TILE_CONFIGS, LAYOUT_CONFIGS, LAYOUT_CHOICES),
     checks=GRAPH_CHECKS + CONFIG_CHECKS,
+    implied_tables=(implied_graph_tables,),
     plots=(
         histogram_of(GRAPHS.name, "num_nodes", "graph_sizes", "Graphs by number of nodes"),
         Plot(NODES.name, "largest_graphs", "Nodes of the largest graphs", _largest_graphs),

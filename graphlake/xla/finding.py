@@ -1,6 +1,5 @@
 """Telling which files are XLA modules, and the collection and id of each."""
 
-import functools
 import os
 import posixpath
 import re
@@ -10,7 +9,7 @@ from typing import IO
 
 from graphlake.errors import BadFileError
 from graphlake.hlo.collections import CUSTOM_COLLECTIONS, PROGRAMS
-from graphlake.hlo.folders import dataset_place, dataset_words
+from graphlake.hlo.folders import SourceSplits, dataset_words, folder_role
 from graphlake.lake.splits import NO_SPLIT
 from graphlake.sources.catalog import SourceFile
 from graphlake.sources.finder import Finder, Search
@@ -52,7 +51,7 @@ class XlaFinder(Finder):
 
     def find(self, search: Search) -> None:
         candidates = [path for path in search.blobs if self.claims(path) or _is_the_text_asked_for(path, search)]
-        split_of = functools.cache(lambda folder: dataset_place(folder)[1] or search.split)
+        splits = SourceSplits(search)
         winners: dict[str, str] = {}
         for suffix in _SUFFIXES:
             paths = [path for path in candidates if path.lower().endswith(suffix)]
@@ -63,17 +62,18 @@ class XlaFinder(Finder):
                 fingerprint, outline = facts.get(path, _UNREADABLE)
                 if outline.container:
                     winners[_without_suffix(path)] = path
-                    split = split_of(posixpath.dirname(path)) if outline.runs else NO_SPLIT
+                    split, refusal = splits.choice_for(posixpath.dirname(path)) if outline.runs else (NO_SPLIT, "")
                     file = SourceFile(path, split, _file_id(path, outline), fingerprint, search.blobs[path])
                     is_guess = outline.is_cut or outline.container is Container.DAMAGED
-                    search.add(f"{outline.runs}-custom" if outline.runs else self.collection, file, is_guess=is_guess)
+                    collection = f"{outline.runs}-custom" if outline.runs else self.collection
+                    search.add(collection, file, is_guess=is_guess, refusal=refusal)
 
     def collections_of(self, path: str) -> tuple[str, ...]:
         may_have_runs = path.lower().endswith(".pb") and not path.lower().endswith(_SURELY_A_MODULE)
         return (self.collection, *CUSTOM_COLLECTIONS) if may_have_runs else (self.collection,)
 
     def role_of(self, folder: str) -> Hashable:
-        return dataset_words(folder)
+        return folder_role(folder)
 
 
 def _is_the_text_asked_for(path: str, search: Search) -> bool:

@@ -1,14 +1,14 @@
 """The XLA format: modules as programs, and those that come with runs as TPU graphs."""
 
 from graphlake.engine.format import FileReader, Format, Visit
-from graphlake.hlo.checks import GRAPH_CHECKS
+from graphlake.hlo.checks import GRAPH_CHECKS, implied_graph_tables
 from graphlake.hlo.collections import CUSTOM_COLLECTIONS, PROGRAMS
 from graphlake.hlo.tables import EDGES, GRAPHS, NODE_ROLES, NODES
 from graphlake.sources.catalog import SourceFile
-from graphlake.tables.buffers import MEMORY_CHECKS, MEMORY_TABLES
+from graphlake.tables.buffers import MEMORY_CHECKS, MEMORY_TABLES, implied_memory_tables
 from graphlake.tables.pruning import REMOVED_NODES
 from graphlake.xla.finding import XlaFinder, file_id_of
-from graphlake.xla.instructions import INSTRUCTION_CHECKS, INSTRUCTIONS, OPERANDS
+from graphlake.xla.instructions import INSTRUCTION_CHECKS, INSTRUCTIONS, OPERANDS, implied_instruction_tables
 
 _OWN_TABLES = (INSTRUCTIONS, OPERANDS, NODE_ROLES)
 
@@ -31,10 +31,12 @@ XLA = Format(
     file_id_of=file_id_of,
     writes=(GRAPHS, NODES, EDGES, *_OWN_TABLES, *MEMORY_TABLES),
     checks=(*GRAPH_CHECKS, *INSTRUCTION_CHECKS, *MEMORY_CHECKS),
+    implied_tables=(implied_graph_tables, implied_instruction_tables, implied_memory_tables),
     visit=Visit(
         collections=CUSTOM_COLLECTIONS,
         writes=_OWN_TABLES,
         checks=INSTRUCTION_CHECKS,
+        implied_tables=(implied_instruction_tables,),
         file_id_of=lambda graph_id: graph_id.partition("/")[0],
     ),
     totals={"nodes": (NODES,), "removed": (REMOVED_NODES,), "edges": (EDGES,)},

@@ -150,6 +150,14 @@ def _uses_differ_from_edges(shard: ShardReader) -> Iterator[str]:
         yield f"{row['graph_id']}: edge {row['edge_id']} is no {row['kind']} of node {row['consumer']}"
 
 
+def implied_instruction_tables(collection: str, shard: ShardReader) -> Iterator[Table]:
+    if any(shard.num_rows(table) for table in (INSTRUCTIONS, OPERANDS, NODE_ROLES)):
+        yield from (INSTRUCTIONS, NODE_ROLES)
+        graphs = ShardGraphs(shard)
+        if numbers(graphs.rows, "num_edges")[_is_module(shard, graphs)].any():
+            yield OPERANDS
+
+
 INSTRUCTION_CHECKS = (
     Check(INSTRUCTIONS, "cover_nodes", "Each node has one instruction.", _uncovered_nodes),
     Check(OPERANDS, "match_edges", "Operands and calls, without repeats, are the edges.", _uses_differ_from_edges),

@@ -43,6 +43,8 @@ def test_a_sound_lake(lake):
         "sources": [str(lake.with_name("source"))],
         "collections": {"tile-xla": {"valid": 1}},
         "rejected_files": [],
+        "missing_files": [],
+        "skipped_files": [],
         "lagging": {},
         "needs_attention": [],
     }

@@ -94,11 +94,11 @@ def test_new_content_under_the_old_size_and_time(tmp_path, monkeypatch):
     assert table(tmp_path / "lake", "tile_configs")["runtime_ns"][0] == arrays["config_runtime"][0] + 1
 
 
-def test_a_deleted_file_leaves_every_table(source, tmp_path):
+def test_a_deleted_file_leaves_every_table_once_that_is_allowed(source, tmp_path):
     build(source, tmp_path / "lake")
     (source / LAYOUT / "train/a.npz").unlink()
     (source / TILE / "valid/t0.npz").unlink()
-    build(source, tmp_path / "lake")
+    build(source, tmp_path / "lake", allow_delete=True)
     build(source, tmp_path / "clean")
     assert_same_tables(tmp_path / "lake", tmp_path / "clean")
     assert not {"a", "t0"} & set(graph_ids(tmp_path / "lake"))
@@ -116,13 +116,13 @@ def test_running_a_part_leaves_the_rest_alone(source, lake):
     assert configs.filter(configs["graph_id"] != "t0").equals(before)
     assert "a" in graph_ids(lake)
     assert not rejected(lake)
-    update(None, lake)
+    update(None, lake, allow_delete=True)
     assert_as_if_clean(source, lake)
 
 
 def test_a_vanished_split_is_kept_until_deleting_is_allowed(source, lake):
     shutil.rmtree(source / LAYOUT / "valid")
-    assert "layout-xla-random/valid has vanished" in update(source, lake).warnings[0]
+    assert "1 source file of layout-xla-random is missing" in update(source, lake).warnings[0]
     assert "c" in graph_ids(lake)
     update(source, lake, allow_delete=True)
     assert_as_if_clean(source, lake)
@@ -206,3 +206,25 @@ def test_a_name_is_never_used_for_other_content(source, lake):
         for path in lake.glob("*/*/*/*.parquet"):
             assert path.name.startswith(xxhash.xxh3_128_hexdigest(content := path.read_bytes()))
             assert contents.setdefault(path, content) == content
+
+
+@pytest.mark.parametrize("removed", [[], ["n"]])
+def test_a_run_that_changes_a_default_and_its_random_collection(tmp_path, removed):
+    def add(*names):
+        for name in names:
+            seed = "mnpz".index(name[-1])
+            save(tmp_path / f"source/layout/xla/{name}.npz", layout_graph(seed, 4 + seed))
+
+    add("default/train/m", "random/train/m", "random/train/n", "random/train/p")
+    build(tmp_path / "source", tmp_path / "lake")
+    add("default/train/p", "random/train/z")
+    for name in removed:
+        (tmp_path / f"source/layout/xla/random/train/{name}.npz").unlink()
+    build(tmp_path / "source", tmp_path / "lake", allow_delete=True)
+    build(tmp_path / "source", tmp_path / "clean")
+    assert_same_tables(tmp_path / "lake", tmp_path / "clean")
+
+
+def test_an_option_given_for_one_collection_reaches_the_others(source, lake):
+    update(source, lake, options={"keep_unused_inputs": True}, only=["tile-xla"])
+    assert set(table(lake, "removed_nodes")["reason"]) == {"unreachable"}

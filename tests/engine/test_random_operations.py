@@ -168,3 +168,25 @@ def test_no_row_is_lost_and_the_lake_ends_as_a_clean_one(tmp_path, monkeypatch, 
     world.mend()
     assert_same_tables(world.lake, tmp_path / "clean", stages=STAGES_USED)
     shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=pytest.mark.integration) for n in range(8)])
+def test_a_default_and_its_random_collection_end_each_run_as_clean_ones(tmp_path, seed):
+    """Their folds depend on each other, so each run of one may build stages of the other before its turn."""
+    rng, source, seeds = random.Random(seed), tmp_path / "source", itertools.count()
+    places = list(itertools.product(["default", "random"], ["train", "valid"], "mnpz"))
+
+    def change(search, split, name):
+        path = source / f"layout/xla/{search}/{split}/{name}.npz"
+        if path.exists() and rng.random() < 0.5 and len(list(source.glob(f"layout/xla/{search}/*/*"))) > 1:
+            path.unlink()
+        else:
+            save(path, layout_graph(next(seeds), rng.randrange(3, 30)))
+
+    for step in range(4):
+        for search in ("default", "random"):
+            for place in rng.sample([place for place in places if place[0] == search], 2):
+                change(*place)
+        build(source, tmp_path / "lake", allow_delete=True)
+        build(source, tmp_path / f"clean{step}")
+        assert_same_tables(tmp_path / "lake", tmp_path / f"clean{step}")

@@ -4,9 +4,11 @@ import shutil
 import numpy as np
 import pytest
 
+from graphlake import Lake
 from graphlake.hlo import rows as ingest_rows
 from graphlake.lake.folder import LakeFolder
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
+from tests.lake.test_migration import every_file, unpacked
 from tests.lakes import assert_same_tables, build, graphlake, only_stages, save
 
 
@@ -99,6 +101,25 @@ def test_a_lost_manifest_is_rebuilt(lake):
     assert "never built" in verify(lake).output
     build(None, lake)
     assert verify(lake).exit_code == 0
+
+
+@pytest.mark.parametrize("name", ["format-1.zip", "format-2.zip", "format-1-killed.zip"])
+def test_commands_that_only_read_do_not_migrate(tmp_path, name):
+    def lasting_files():
+        return {path: content for path, content in every_file(lake).items() if passing.isdisjoint(path.parts)}
+
+    lake, passing = unpacked(name, tmp_path), {"cache", "lock", "_snapshots"}
+    before = lasting_files()
+    results = [verify(lake), graphlake("snapshot", "before", "--lake", lake)]
+    assert lasting_files() == before
+    if "killed" in name:
+        assert all(each.exit_code == 1 and "was interrupted while it published" in each.stderr for each in results)
+    else:
+        assert ("Checked" in results[0].output, "problem" in results[0].output.replace("No problems", "")) == (
+            True,
+            False,
+        )
+        assert Lake(lake, snapshot="before").table("nodes").collect().equals(Lake(lake).table("nodes").collect())
 
 
 def test_a_pruned_export_renumbers_every_id(source, lake, tmp_path):

@@ -98,7 +98,7 @@ def test_a_changed_model_redoes_its_files_and_a_deleted_file_goes(folder, lake, 
     build(folder, lake)
     (folder / "nnet.config").write_text(TDNN.replace("-3,0,2", "0"))
     (folder / "two.json").unlink()
-    build(folder, lake)
+    build(folder, lake, allow_delete=True)
     build(folder, tmp_path / "fresh")
     assert_same_tables(lake, tmp_path / "fresh")
     assert table(lake, "nnet3_graphs")["graph_id", "num_nodes"].rows() == [("tiny/one.json", 10)]
@@ -250,7 +250,7 @@ def test_the_default_request_gives_way_to_a_real_one_and_returns(lone_model, lak
     build(folder, lake, stages=CORE)
     assert graph_ids(lake) == ["tiny/one.json"]
     (folder / "one.json").unlink()
-    build(folder, lake, stages=CORE)
+    build(folder, lake, stages=CORE, allow_delete=True)
     assert graph_ids(lake) == ["tiny/final.raw"]
 
 

@@ -80,6 +80,54 @@ def test_only_what_changed_is_redone(here):
     assert rows("node_degrees").schema["fan_out"] == pl.Int64
 
 
+def times(factor):
+    return DEGREES.replace('"fan_out": fan_out', f'"fan_out": fan_out * {factor}')
+
+
+def test_an_edited_plugin_redoes_its_table_everywhere(here):
+    update("degrees.py")
+    before = rows("node_degrees")
+    (here / "degrees.py").write_text(times(10))
+    verdict = graphlake("verify", "--plugin", "degrees.py", "--workers", 1)
+    assert (verdict.exit_code, "built before its plugin changed: node_degrees" in verdict.output) == (1, True)
+    assert graphlake("status", "--check", "--plugin", "degrees.py").exit_code == 1
+    assert set(update("degrees.py", only=["tile-custom"])) == {
+        (collection, "table_node_degrees") for collection in ("layout-custom", "tile-custom")
+    }
+    assert rows("node_degrees").equals(before.with_columns(pl.col("fan_out") * 10))
+    (here / "degrees.py").write_bytes(times(10).replace("\n", "\r\n").encode())
+    assert update("degrees.py") == {}
+
+
+def test_old_rows_lag_once_another_collection_has_new_ones(here):
+    update("degrees.py")
+    fails_on_layouts = times(10).replace("    fan_out =", "    1 / (graph.graph_id == 't')\n    fan_out =")
+    (here / "degrees.py").write_text(fails_on_layouts)
+    with pytest.raises(GraphlakeError, match="ZeroDivisionError"):
+        update("degrees.py", only=["tile-custom"])
+    with pytest.raises(LakeChangedError, match="layout-custom"):
+        Lake("lake").table("node_degrees").collect()
+    assert graphlake("status", "--check").exit_code == 1
+    (here / "degrees.py").write_text(DEGREES)
+    update("degrees.py")
+    assert_degrees_are_right()
+
+
+def test_a_plugin_whose_function_lies_in_another_file(here, monkeypatch):
+    maker = DEGREES.partition("@graphlake")[0] + (
+        "def constant(value):\n"
+        "    def sizes(graph):\n"
+        "        return {'size': value}\n"
+        "    return graphlake.graph_table(columns=[graphlake.Column('size', pa.int32(), 'A number.')])(sizes)\n"
+    )
+    (here / "table_maker.py").write_text(maker)
+    monkeypatch.syspath_prepend(here)
+    for value in (1, 2):
+        (here / "mine.py").write_text(f"import table_maker\nsizes = table_maker.constant({value})\n")
+        update("mine.py")
+        assert rows("sizes")["size"].to_list() == [value] * 3
+
+
 def test_without_the_plugin_its_table_stays_and_is_reported_when_it_lags(here):
     update("degrees.py")
     before = parquet_files(here / "lake/node_degrees")
@@ -89,7 +137,7 @@ def test_without_the_plugin_its_table_stays_and_is_reported_when_it_lags(here):
 
     save(here / "source/a.npz", layout_graph(7, 5))
     results = [graphlake("run", "--workers", 1), graphlake("status"), graphlake("verify", "--workers", 1)]
-    assert [result.exit_code for result in results] == [0, 0, 1]
+    assert [result.exit_code for result in results] == [1, 0, 1]
     assert all("node_degrees lags in layout-custom, and its plugin is not loaded" in each.output for each in results)
     assert parquet_files(here / "lake/node_degrees") == before
     with pytest.raises(LakeChangedError, match="node_degrees of layout-custom"):

@@ -51,7 +51,7 @@ def field(number, content):
 def test_collections_and_ids(source, scan):
     written(source / "run/step.hlo.pb", message_class("HloProto")(module=small_proto()))
     written(source / "test/step.pb", small_proto())
-    written(source / "mine/tuned.pb", layout_tuning())
+    written(source / "tuned.pb", layout_tuning())
     written(source / "val/kernels.pb", tile_tuning(1, 2))
     written(source / "pb/tile/xla/test/kernels.pb", tile_tuning(1, 2))
     for search in ("default", "random"):

@@ -200,7 +200,7 @@ def test_a_proto_that_turns_bad_keeps_its_rows(mixed, tmp_path):
         assert table(lake, name).equals(table(before, name))
     for name in ("kernels0.pb", "tuned.pb"):
         (mixed / name).unlink()
-    build(mixed, lake)
+    build(mixed, lake, allow_delete=True)
     build(mixed, tmp_path / "fresh")
     assert_same_tables(lake, tmp_path / "fresh")
 

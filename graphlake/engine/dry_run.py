@@ -1,0 +1,108 @@
+"""Working out what a run would do to a lake's graphs, without changing the lake.
+
+The new and changed files are really read, by the code that a run uses, and their rows are thrown away. Nothing else can
+tell how many graphs a file holds, or whether it would be rejected.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from graphlake.engine.changes import Changes, FileGraphs, graphs_by_file
+from graphlake.engine.format import Format
+from graphlake.engine.observer import Observer
+from graphlake.engine.registry import Registry
+from graphlake.engine.repair import collections_without_record
+from graphlake.engine.sourcing import SourceNotes, ingest_sources, notes_of
+from graphlake.engine.stage import Shard, Task
+from graphlake.engine.staging import unfinished_publications
+from graphlake.engine.survey import Survey, Update
+from graphlake.engine.workers import Work, Workers
+from graphlake.errors import GraphlakeError
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.inventory import stray_files
+from graphlake.lake.parquet import ShardReader, ShardWriter
+from graphlake.lake.schema import Table
+from graphlake.lake.snapshot import Snapshot
+from graphlake.sources.catalog import Key, Rejection
+from graphlake.storage.memo import memos_unsaved
+from graphlake.util.text import listed
+
+
+@dataclass
+class Forecast:
+    """What a run would do."""
+
+    collections: list[str] = field(default_factory=list)
+    """Those that it would update."""
+    changes: Changes = field(default_factory=Changes)
+    num_moved: int = 0
+    """How many files it would follow to another name, split or collection."""
+    rejections: list[Rejection] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+def forecast(lake: LakeFolder, registry: Registry, request: Update, workers: Workers, observer: Observer) -> Forecast:
+    """Raises GraphlakeError if only a run could bring the lake into a state that can be compared with its sources."""
+    snapshot = Snapshot.of_one_moment(lake)
+    strays = stray_files(snapshot, registry.tables)
+    if unfinished_publications(lake) or collections_without_record(snapshot, registry, strays):
+        raise GraphlakeError(
+            f"A run is publishing to {lake.root}, or the lake needs a run to recover, so a dry run cannot tell what "
+            "would change. A run without --allow-delete removes no graph whose file is missing."
+        )
+    with memos_unsaved(), workers:
+        survey = Survey(snapshot, registry, request, observer)
+        survey.require_wanted_collections()
+        result = Forecast(list(survey.stale()), num_moved=survey.num_moved, errors=survey.source_errors)
+        for collection in survey.collections():
+            _add_ingest(result, survey, collection, workers)
+        for warning in survey.gaps.missing_files_advice(lake):
+            observer.warn(warning)
+    result.rejections = sorted(each for each in result.rejections if survey.scan.root_of(each.source_path))
+    return result
+
+
+def _add_ingest(result: Forecast, survey: Survey, collection: str, workers: Workers) -> None:
+    its_format, planner = survey.registry.format_of[collection], survey.planner(collection)
+    plan, before = planner.plan(its_format), graphs_by_file(survey.snapshot, its_format, collection)
+    after: dict[Key, FileGraphs] = {}
+    all_notes = [(record.split, notes_of(record)) for record in plan.reusable.values()]
+    for split, notes in all_notes:
+        after |= {(split, id_): before[split, id_] for id_ in notes.held if (split, id_) in before}
+    shards = [shard for fingerprint, shard in plan.shards.items() if fingerprint not in plan.reusable]
+    work = [Work(partial(_try_ingest, its_format, collection, shard), shard.size) for shard in shards]
+    for shard, (notes, counts) in zip(shards, workers.start(f"{collection}: dry run", work).collect(), strict=True):
+        after |= {(shard.split, id_): FileGraphs(version, counts[id_]) for id_, version in notes.held.items()}
+        all_notes.append((shard.split, notes))
+    result.changes += Changes.between(before, after)
+    result.rejections += survey.intake(collection).catalog.refused
+    for split, notes in all_notes:
+        result.rejections += notes.rejected
+        for aside in notes.aside:
+            graphs = listed(sorted(aside.held), 5)
+            result.errors.append(f"{collection}/{split}: some rows of {graphs} are lost, and no source has them.")
+
+
+def _try_ingest(its_format: Format, collection: str, shard: Shard) -> tuple[SourceNotes, Counter[str]]:
+    output, batch = _GraphCounter(its_format), replace(shard.payload, is_dry_run=True)
+    return ingest_sources(Task(its_format, collection, shard.split, {}, batch, ShardReader({}), output)), output.counts
+
+
+class _GraphCounter(ShardWriter):
+    """Counts the graphs that are written for each source file, and keeps no row."""
+
+    def __init__(self, its_format: Format) -> None:
+        self._format, self.counts = its_format, Counter[str]()
+
+    def write(self, table: Table, rows: pa.Table | Mapping[str, Any]) -> None:
+        if table.name == self._format.graphs.name:
+            graph_ids = table.columns[0].array(rows["graph_id"]).to_pylist()
+            self.counts.update(map(self._format.file_id_of, graph_ids))
+
+    def discard(self) -> None:
+        self.counts.clear()
