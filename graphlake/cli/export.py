@@ -33,5 +33,5 @@ def export(
 
     folder, out = lake_to_read(lake, snapshot), absolute(out)
     with Terminal() as terminal, Workers(workers, terminal) as pool:
-        written = export_lake(folder, out, pool, collections, pruned=pruned, overwrite=overwrite)
+        written = export_lake(folder, out, pool, collections, pruned=pruned, overwrite=overwrite, warn=terminal.warn)
     click.echo(f"Wrote {counted(written, 'file')} under {printable(out)}/npz.")

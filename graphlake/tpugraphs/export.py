@@ -2,7 +2,7 @@
 
 import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import IO
 
@@ -22,13 +22,26 @@ from graphlake.lake.snapshot import Snapshot
 from graphlake.storage import is_under, storage_for
 from graphlake.tables.pruning import PRUNED_NODES
 from graphlake.tpugraphs.rebuild import RebuiltGraph, rebuild_graphs
+from graphlake.util.digest import digest_of
+
+_SUFFIX = ".npz"
+# The most that Linux's and macOS's file systems take.
+_MAX_NAME_BYTES = 255
+_DIGEST_LENGTH = 16
 
 
 def export_lake(
-    lake: LakeFolder, out: str, workers: Workers, only: Sequence[str] = (), *, pruned: bool, overwrite: bool
+    lake: LakeFolder,
+    out: str,
+    workers: Workers,
+    only: Sequence[str] = (),
+    *,
+    pruned: bool,
+    overwrite: bool,
+    warn: Callable[[str], None],
 ) -> int:
     """Returns how many files it wrote. It takes no lock, so the lake may be read-only."""
-    snapshot, work, targets = Snapshot(lake), [], []
+    snapshot, work, targets, renamed = Snapshot(lake), [], [], []
     needed = [GRAPHS.name, *[PRUNED_NODES.name] * pruned]
     for collection in (c for c in snapshot.collections if c in HLO_COLLECTIONS and c in (only or [c])):
         stages = [snapshot.writer_of(collection, table) or "" for table in needed]
@@ -38,18 +51,44 @@ def export_lake(
         for shard in snapshot.shards(collection, tables):
             folder = f"{out}/npz/{collection.replace('-', '/')}/{shard.split}"
             with shard.open(GRAPHS, by_size=True) as reader:
-                targets += [_path_of(folder, collection, graph_id) for graph_id in ShardGraphs(reader).ids]
+                graph_ids = ShardGraphs(reader).ids
+            for graph_id in graph_ids:
+                targets.append(target := _path_of(folder, collection, graph_id))
+                if not all(map(_is_file_name, _names_of(collection, graph_id))):
+                    renamed.append(f"No file can be named after {graph_id}, so it is in {target}")
             work.append(Work(partial(_export_shard, shard.paths, collection, folder, pruned), shard.size))
     if not targets:
         raise GraphlakeError(f"{lake.root} holds no TPU graphs{' of ' + ', '.join(only) if only else ''} to export.")
     _refuse_to_destroy(lake, out, targets, overwrite)
     workers.start("export", work).collect()
+    for note in renamed:
+        warn(note)
     return len(targets)
 
 
 def _path_of(folder: str, collection: str, graph_id: str) -> str:
-    """Graphs with configs lie right in their split's folder, as in the dataset."""
-    return f"{folder}/{graph_id if collection == PROGRAMS else graph_id.replace('/', '-')}.npz"
+    """Always inside `folder`, although an id that comes from an archive can be `../a`, or of any length."""
+    return "/".join(
+        [folder, *(name if _is_file_name(name) else _substitute(name) for name in _names_of(collection, graph_id))]
+    )
+
+
+def _names_of(collection: str, graph_id: str) -> list[str]:
+    """Its folders and its file. Graphs with configs lie right in their split's folder, as in the dataset."""
+    path = graph_id if collection == PROGRAMS else graph_id.replace("/", "-")
+    return f"{path}{_SUFFIX}".split("/")
+
+
+def _is_file_name(name: str) -> bool:
+    return name not in ("", ".", "..") and "\0" not in name and len(name.encode()) <= _MAX_NAME_BYTES
+
+
+def _substitute(name: str) -> str:
+    """As much of the name as fits, and a digest of all of it, which keeps different names apart."""
+    suffix = _SUFFIX if name.endswith(_SUFFIX) else ""
+    ending = f"~{digest_of(name)[:_DIGEST_LENGTH]}{suffix}"
+    stem = name.removesuffix(suffix).lstrip(".").replace("\0", "")
+    return stem.encode()[: _MAX_NAME_BYTES - len(ending)].decode(errors="ignore") + ending
 
 
 def _refuse_to_destroy(lake: LakeFolder, out: str, targets: list[str], overwrite: bool) -> None:
