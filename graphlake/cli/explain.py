@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from graphlake.cli.options import LocalPath, graph_collection_option, lake_option, snapshot_option, split_option
+from graphlake.cli.outputs import DOT, SVG, require_outside_tables, require_replaceable
 from graphlake.hlo.collections import HLO_COLLECTIONS
 from graphlake.util.text import printable
 
@@ -72,9 +73,15 @@ def explain(
     from graphlake.hlo.explanation import explain_node, explain_without
     from graphlake.hlo.illustration import illustrate
     from graphlake.lake.named import lake_to_read
+    from graphlake.lake.snapshot import Snapshot
     from graphlake.reader.lookup import find_graph, find_node
 
-    key, graph = find_graph(lake_to_read(lake, snapshot), graph_id, collection, split)
+    folder = lake_to_read(lake, snapshot)
+    for path, kind in ((svg, SVG), (dot, DOT)):
+        if path is not None and path != _STDOUT:
+            require_outside_tables(Snapshot(folder), path)
+            require_replaceable(path, kind)
+    key, graph = find_graph(folder, graph_id, collection, split)
     node = None if node_id is None else find_node(graph, node_id)
     missing = [find_node(graph, each) for each in without]
     explanation = explain_without(graph, missing, node) if missing or node is None else explain_node(graph, node)

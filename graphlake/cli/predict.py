@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from graphlake.cli.options import LocalPath, device_option, workers_option
+from graphlake.cli.outputs import RANKING, require_replaceable
 from graphlake.errors import GraphlakeError, require_extra
 from graphlake.training.defaults import TORCH_MODULES
 from graphlake.util.text import counted, printable
@@ -29,13 +30,16 @@ def predict(sources: tuple[str, ...], model: str, out: str, device: str, workers
     in a submission. Needs the torch extra, and no lake.
     """
     require_extra("torch", *TORCH_MODULES)
-    from graphlake.training.model_folder import ModelFolder
+    from graphlake.training.model_folder import ModelFolder, is_submission_of_a_training
 
     record = (folder := ModelFolder(Path(model))).read_record()
     if not Path(out).parent.is_dir():
         raise click.BadParameter(f"there is no folder {printable(str(Path(out).parent))}", param_hint="--out")
     if Path(out).suffix == ".npz" or Path(out).resolve() in {Path(source).resolve() for source in sources}:
         raise click.BadParameter("the result is a CSV file, which must not replace a source", param_hint="--out")
+    if is_submission_of_a_training(Path(out)):
+        raise click.BadParameter("that is the submission of `graphlake train`; choose another file", param_hint="--out")
+    require_replaceable(out, RANKING)
 
     from graphlake.cli.terminal import Terminal, print_briefly
     from graphlake.engine.workers import Workers

@@ -3,6 +3,7 @@
 import click
 
 from graphlake.cli.options import LocalPath, graph_collection_option, lake_option, snapshot_option, split_option
+from graphlake.cli.outputs import PAGE, require_outside_tables, require_replaceable
 from graphlake.errors import require_extra
 from graphlake.util.text import printable
 
@@ -25,13 +26,16 @@ def report(
     from graphlake.registry import load_registry
     from graphlake.report.graph_page import graph_page
     from graphlake.report.lake_page import lake_page
-    from graphlake.report.saving import require_fit_place, save_page
+    from graphlake.report.saving import require_regular_file, save_page
     from graphlake.storage import absolute
+    from graphlake.storage.local import native
 
     if graph_id is None and (collection or split):
         raise click.UsageError("--collection and --split choose among graphs with one id, so they need --graph.")
     pinned, registry, out = Snapshot.of_one_moment(lake_to_read(lake, snapshot)), load_registry(), absolute(out)
-    require_fit_place(pinned, out)
+    require_regular_file(out)
+    require_outside_tables(pinned, out)
+    require_replaceable(native(out), PAGE)
     require_extra("report", "plotly")
     if graph_id is None:
         save_page(lake_page(pinned, registry), out)

@@ -1,6 +1,7 @@
 """What a trained model's folder holds. Nothing here needs torch."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,14 @@ class ModelFolder:
         return f"{self.path} holds no model. " + (
             f"Choose from: {inside}" if inside else "`graphlake train` makes one."
         )
+
+
+def is_submission_of_a_training(path: Path) -> bool:
+    """Whether it is a model's own submission, or the joint one beside the models' folders."""
+    path = path.resolve()
+    if path.name != SUBMISSION or not path.exists():
+        return False
+    return any(os.path.exists(ModelFolder(folder).weights) for folder in (path.parent, *path.parent.iterdir()))
 
 
 def write_json(path: Path, content: Any) -> None:

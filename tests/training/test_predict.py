@@ -160,3 +160,20 @@ def test_collections_that_were_pruned_differently_share_no_model(tmp_path):
     build(tmp_path / "source", tmp_path / "lake", options={"keep_unused_inputs": True}, only=[LAYOUT])
     with pytest.raises(GraphlakeError, match="pruned with different options"):
         ModelInputs.of(lake, Experiment((LAYOUT, "layout-nlp-default"), 1, 0))
+
+
+def test_the_result_replaces_only_an_earlier_one(models, tmp_path):
+    out, source = shutil.copytree(models, tmp_path / "models"), tmp_path / "source"
+    with tarfile.open(save(source / "a.npz", tile_graph(0)).with_name("more.tar"), "w") as archive:
+        archive.add(source / "a.npz", "b.npz")
+    for precious in (
+        source / "more.tar",
+        out / TILE / "weights.pt",
+        out / LAYOUT / "submission.csv",
+        out / "submission.csv",
+    ):
+        before = precious.read_bytes()
+        result = predict(out / TILE, precious, source)
+        assert (result.exit_code > 0, "another file" in result.stderr, precious.read_bytes()) == (True, True, before)
+    for _ in range(2):
+        assert predict(out / TILE, tmp_path / "ranks", source).exit_code == 0
