@@ -40,10 +40,11 @@ def rows_of(predictions: Mapping[str, Mapping[str, ArrayLike]]) -> list[Row]:
 def submission_bytes(rows: Iterable[Row]) -> bytes:
     """The content of a submission with these rows."""
     text = io.StringIO(newline="")
+    usual = csv.writer(text, lineterminator="\n")
+    quoting_all = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in (HEADER, *rows):
         # Some versions of Python quote a carriage return only if it is part of the line terminator.
-        quoting = csv.QUOTE_ALL if "\r" in row[0] else csv.QUOTE_MINIMAL
-        csv.writer(text, lineterminator="\n", quoting=quoting).writerow(row)
+        (quoting_all if "\r" in row[0] else usual).writerow(row)
     return text.getvalue().encode()
 
 

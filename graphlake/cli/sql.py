@@ -10,7 +10,7 @@ from graphlake.errors import GraphlakeError, require_extra
 from graphlake.util.text import is_unicode, text_of
 
 _BATCH_ROWS = 2048
-_TABLE_FILE = re.compile(r"/split=\w+/[0-9a-f-]+\.parquet")
+_TABLE_FILE = re.compile(r"/split=\w+/[\w-]+\.parquet")
 
 
 @click.command()

@@ -6,7 +6,48 @@ from functools import partial
 
 import polars as pl
 
+from graphlake.errors import LakeChangedError
 from graphlake.lake.snapshot import Snapshot, changed
+from graphlake.reader.lagging import split_by_lag
+
+
+def scan_whole_table(snapshot: Snapshot, table: str) -> pl.LazyFrame:
+    """A query on it raises LakeChangedError unless a filter rules out each collection in which the table lags.
+
+    If it lags in all of them, this raises at once.
+    """
+    current, reasons = split_by_lag(snapshot, table)
+    if not current:
+        raise LakeChangedError(next(iter(reasons.values())))
+    rows = scan(snapshot, table, current)
+    if not reasons:
+        return rows
+    schema = rows.collect_schema()
+    return pl.concat([*(_refusal(schema, collection, reason) for collection, reason in reasons.items()), rows])
+
+
+def _refusal(schema: pl.Schema, collection: str, reason: str) -> pl.LazyFrame:
+    """One row that stands for the collection, and raises if it gets past the query's filters on `collection`."""
+
+    def refuse(remaining: pl.DataFrame) -> pl.DataFrame:
+        if remaining.height:
+            raise LakeChangedError(reason)
+        return remaining
+
+    guarded = pl.LazyFrame({"collection": [collection]}).map_batches(
+        refuse, predicate_pushdown=True, projection_pushdown=False, slice_pushdown=False
+    )
+    # The other columns come after the guard and are no constants, so a filter on them cannot remove the row.
+    return guarded.select(
+        pl.col(name) if name == "collection" else _opaque_column(dtype).alias(name) for name, dtype in schema.items()
+    )
+
+
+def _opaque_column(dtype: pl.DataType) -> pl.Expr:
+    def nulls(collections: pl.Series) -> pl.Series:
+        return pl.Series([None] * len(collections), dtype=dtype)
+
+    return pl.col("collection").map_batches(nulls, return_dtype=dtype, is_elementwise=True)
 
 
 def scan(snapshot: Snapshot, table: str, collections: Sequence[str]) -> pl.LazyFrame:

@@ -55,8 +55,14 @@ class Lake:
         return _splits_in(self._snapshot())
 
     def table(self, name: str) -> "pl.LazyFrame":
-        """With the columns `collection` and `split` at its end. Raises LakeChangedError if it lags or is not built."""
-        from graphlake.reader.frames import scan  # Only here: Polars can deadlock a process that is forked.
+        """With the columns `collection` and `split` at its end.
+
+        Raises:
+            LakeChangedError: if the table is not built, or lags in every collection. Where it lags in only some,
+                `collect` raises, unless a filter on `collection` rules those out.
+        """
+        # Only here: Polars can deadlock a process that is forked.
+        from graphlake.reader.frames import scan_whole_table
 
         snapshot = self._snapshot()
         if name not in (built := snapshot.public_tables()):
@@ -66,7 +72,7 @@ class Lake:
                 f"{self._folder.root} has no table {name!r} so far. `graphlake run` builds those that it lacks. "
                 f"It has: {', '.join(sorted(built)) or 'none'}."
             )
-        return scan(snapshot, name, snapshot.collections)
+        return scan_whole_table(snapshot, name)
 
     def duckdb(self) -> "DuckDBPyConnection":
         """A new connection, with a view of each table as it is now, and the views `layouts` and `layout_effects`."""
