@@ -41,15 +41,18 @@ class Record(Observer):
         self.warnings.append(message)
 
 
-def build(source, lake, *, workers=1, stages=STAGES, **request):
-    """What `graphlake run` does, without Dagster's bookkeeping. With no source, it runs the remembered ones."""
+def build(source, lake, *, workers=1, stages=STAGES, assets_only=False, **request):
+    """What `graphlake run` does, without Dagster's bookkeeping. With no source, it runs the remembered ones.
+
+    With `assets_only`, it asks for no stage without a public table, just as Dagster does not, and records none.
+    """
     record = Record()
 
     sources = [] if source is None else source if isinstance(source, list) else [source]
     request = Update(list(map(str, sources)), **{"with_remembered": not sources, **request})
     with open_session(LakeFolder.at(lake), stages, request, Workers(workers), record) as session:
         for collection, due in session.due():
-            for stage in due:
+            for stage in (stage for stage in due if stage.public_tables or not assets_only):
                 result = session.build(stage, collection)
                 result.raise_if_failed()
                 if result.executed:

@@ -156,7 +156,9 @@ class Session:
     def _update_sisters(self, stage: Stage, collection: str) -> None:
         for sister in (name for name in stage.sisters(collection) if name != collection):
             planner = self.survey.planner(sister)
-            if stage in planner.lineup.stages and planner.is_usable(stage) and not planner.plan(stage).is_current:
+            if stage not in planner.lineup.stages or not planner.manifest(stage):
+                continue
+            if all(map(planner.is_usable, planner.lineup.upstream_of(stage))) and not planner.plan(stage).is_current:
                 with suppress(GraphlakeError):  # One that is not ready for it gets there with its own next run.
                     self._builder(sister).build(stage)
 

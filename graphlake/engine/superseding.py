@@ -2,6 +2,7 @@
 
 A derived stage's recipe is its version, its plugin's code and its options. Collections are published one at a time, so
 before the first of them gets rows of a new recipe, the table is marked as lagging in all that still have the old one.
+The same goes for a table that two collections must agree on, such as the folds of a default and its random collection.
 """
 
 import msgspec
@@ -23,11 +24,14 @@ def supersede_old_recipes(survey: Survey, collection: str, stage: Stage) -> None
         if other == collection or other not in survey.registry.lineups:
             continue
         planner = survey.planner(other)
-        if stage in planner.lineup.stages and (manifest := planner.manifest(stage)):
-            has_old_recipe = not stage.made(manifest) or manifest.options != planner.options_of(stage)
-            if has_old_recipe and _NO_VERSION not in manifest.inputs.values():
-                inputs = dict.fromkeys(manifest.inputs, _NO_VERSION)
-                survey.snapshot.save(other, stage.name, msgspec.structs.replace(manifest, inputs=inputs))
+        manifest = planner.manifest(stage) if stage in planner.lineup.stages else None
+        if not manifest or _NO_VERSION in manifest.inputs.values():
+            continue
+        has_old_recipe = not stage.made(manifest) or manifest.options != planner.options_of(stage)
+        must_agree = other in stage.sisters(collection) and planner.is_usable(stage)
+        if has_old_recipe or (must_agree and not planner.plan(stage).is_current):
+            inputs = dict.fromkeys(manifest.inputs, _NO_VERSION)
+            survey.snapshot.save(other, stage.name, msgspec.structs.replace(manifest, inputs=inputs))
 
 
 def has_superseded_tables(planner: Planner) -> bool:

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -6,6 +7,7 @@ import pytest
 import xxhash
 
 from graphlake.engine.registry import Registry
+from graphlake.engine.session import Session
 from graphlake.storage import local
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import (
@@ -220,9 +222,27 @@ def test_a_run_that_changes_a_default_and_its_random_collection(tmp_path, remove
     add("default/train/p", "random/train/z")
     for name in removed:
         (tmp_path / f"source/layout/xla/random/train/{name}.npz").unlink()
-    build(tmp_path / "source", tmp_path / "lake", allow_delete=True)
+    build(tmp_path / "source", tmp_path / "lake", allow_delete=True, assets_only=True)
     build(tmp_path / "source", tmp_path / "clean")
     assert_same_tables(tmp_path / "lake", tmp_path / "clean")
+
+
+def test_folds_lag_until_they_agree_with_those_of_the_other_collection(tmp_path, monkeypatch):
+    for name in ("default/train/m", "random/train/m"):
+        save(tmp_path / f"source/layout/xla/{name}.npz", layout_graph(1, 4))
+    build(tmp_path / "source", lake := tmp_path / "lake")
+    for name in ("a", "a_batch_2", "a_batch_4"):
+        save(tmp_path / f"source/layout/xla/default/train/{name}.npz", layout_graph(2, 4))
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "_update_sisters", lambda *_: None)  # As if the run were killed there.
+        patch.setattr(Session, "left_behind", lambda *_: iter(()))
+        build(None, lake)
+    assert table(lake, "folds").filter(graph_id="m")["fold"].n_unique() == 2
+    assert json.loads(graphlake("status", "--json", "--lake", lake).stdout)["lagging"] == {
+        "folds": ["layout-xla-random"]
+    }
+    build(None, lake)
+    assert table(lake, "folds").filter(graph_id="m")["fold"].n_unique() == 1
 
 
 def test_an_option_given_for_one_collection_reaches_the_others(source, lake):

@@ -187,6 +187,6 @@ def test_a_default_and_its_random_collection_end_each_run_as_clean_ones(tmp_path
         for search in ("default", "random"):
             for place in rng.sample([place for place in places if place[0] == search], 2):
                 change(*place)
-        build(source, tmp_path / "lake", allow_delete=True)
+        build(source, tmp_path / "lake", allow_delete=True, assets_only=True)
         build(source, tmp_path / f"clean{step}")
         assert_same_tables(tmp_path / "lake", tmp_path / f"clean{step}")
