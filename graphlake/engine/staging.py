@@ -6,10 +6,12 @@ Writing `commit.json` is the point of no return: whoever holds the lock next car
 from contextlib import suppress
 from dataclasses import dataclass
 
-from graphlake.lake.folder import DamagedRecordError, LakeFolder
+from graphlake.lake.file_migration import migrate_files
+from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder
 from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord
 from graphlake.lake.migrations import upgraded
 from graphlake.lake.parquet import ShardWriter
+from graphlake.lake.replacing import remove_folder, replace_folder
 from graphlake.lake.schema import Table
 from graphlake.lake.snapshot import Snapshot, StoredFile, migrate, with_schemas
 
@@ -32,14 +34,14 @@ class Staging:
         return f"{self.folder}/{table}/{file.name}"
 
     def save_receipt(self, name: str, record: ShardRecord) -> None:
-        self.lake.save(f"{self._name}/{name}.json", record, durable=False)
+        self.lake.save(f"{self._name}/{_receipt_file(name)}", record, durable=False)
 
     def finished_shards(self, names: set[str]) -> dict[str, ShardRecord]:
         """What an interrupted run left whole, of the shards with these receipts."""
         finished = {}
-        for name in names & {child.removesuffix(".json") for child in self.lake.storage.children(self.folder)}:
+        for receipt in set(map(_receipt_file, names)).intersection(self.lake.storage.children(self.folder)):
             with suppress(DamagedRecordError):
-                record = self.lake.load(f"{self._name}/{name}.json", ShardRecord)
+                record = self.lake.load(f"{self._name}/{receipt}", ShardRecord)
                 if record and all(
                     StoredFile(self.path_of(*file), file[1]).is_intact() for file in record.files.items()
                 ):
@@ -63,27 +65,31 @@ class Staging:
                 snapshot.save(self.collection, self.stage_name, with_schemas(snapshot, self.collection, manifest))
 
     def _carry_out(self, snapshot: Snapshot, manifest: Manifest) -> None:
-        storage, replaced = self.lake.storage, {}
+        storage, leftovers = self.lake.storage, []
         staged_tables, published = storage.children(self.folder), dict(snapshot.manifests(self.collection))
         for table in manifest.tables.values():
             live, staged = self.lake.collection_folder(table, self.collection), f"{self.folder}/{table.name}"
             names = [file.name for file in manifest.files(table.name)]
             if table.name in staged_tables or storage.walk(live).files.keys() != {f"{live}/{name}" for name in names}:
                 scratch = self.lake.private(f"retired/{self.collection}/{table.name}")
-                storage.replace_folder(live, names, staged, scratch)
-                replaced[live] = names
+                leftovers.append(replace_folder(storage, live, names, staged, scratch))
         previous = published.pop(self.stage_name, None)
         for stage, other in published.items():
             if taken := other.tables.keys() & manifest.tables.keys():
                 snapshot.save(self.collection, stage, other.without(taken))
         snapshot.save(self.collection, self.stage_name, manifest)
-        for live, names in replaced.items():
-            storage.drop_replaced(live, names)
+        for of_table in leftovers:
+            of_table.remove(storage)
         for table in previous.tables.values() if previous else ():
             if table.name not in manifest.tables:
-                storage.remove(self.lake.collection_folder(table, self.collection))
+                remove_folder(storage, self.lake.collection_folder(table, self.collection))
         storage.remove(f"{self.folder}/commit.json")
         storage.remove(self.folder)
+
+
+def _receipt_file(name: str) -> str:
+    """It holds the format version, so that files staged in an earlier format are never published."""
+    return f"{name}.{FORMAT_VERSION}.json"
 
 
 def unfinished_publications(lake: LakeFolder) -> list[Staging]:
@@ -97,6 +103,7 @@ def settled(lake: LakeFolder) -> Snapshot:
     snapshot = Snapshot(lake)
     for staging in unfinished_publications(lake):
         staging.resume_publishing(snapshot)
+    migrate_files(snapshot)
     return snapshot
 
 

@@ -1,4 +1,8 @@
-"""The README.md at a lake's root: a Hugging Face dataset card. One that a person wrote or edited stays as it is."""
+"""What Hugging Face datasets reads at a lake's root.
+
+README.md is the dataset card, which stays as it is once a person has written or edited it. So its configs are also in
+`.huggingface.yaml`, which datasets prefers, and which is always renewed.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -7,6 +11,8 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.inventory import move_to_strays
 from graphlake.lake.schema import Table
 from graphlake.lake.snapshot import Snapshot, StoredFile
 from graphlake.lake.splits import ALL_SPLITS
@@ -15,14 +21,16 @@ from graphlake.util.digest import digest_of
 from graphlake.util.text import printable
 
 _NAME = "README.md"
+_CONFIGS_NAME = ".huggingface.yaml"
+_CONFIGS_HEADING = "# Every run of graphlake renews this file, for Hugging Face datasets. Do not edit it."
 _MARK = "\n<!-- Every run of graphlake renews this page, until someone edits it. Delete it to get a new one. {} -->\n"
 
 _INTRODUCTION = """
 # A graphlake lake
 
 ML computation graphs, as tables. A table is the files `<table>/collection=<c>/split=<s>/*.parquet`, and only those
-folders say which collection and split a row belongs to. So do not load a table's folder with Hugging Face datasets,
-which would mix them. Name a table and a collection, or use SQL:
+folders say which collection and split a row belongs to. To keep the collections apart in Hugging Face datasets,
+name a table and a collection. Or use SQL:
 
 ```python
 datasets.load_dataset("path/to/this/folder", "<table>.<collection>")
@@ -41,21 +49,41 @@ Holdings = dict[str, dict[str, list[StoredFile]]]
 
 def renew_card(snapshot: Snapshot, declared: Iterable[Table] = ()) -> None:
     """The caller holds the lock. Knowing the tables spares opening a file of each for its description."""
-    storage, path = snapshot.lake.storage, f"{snapshot.lake.root}/{_NAME}"
+    if not snapshot.collections:
+        return
+    holdings = _holdings(snapshot)
+    configs = list(_configs(holdings))
+    _renew_configs(snapshot.lake, "\n".join([_CONFIGS_HEADING, *configs, ""]))
     try:
-        present = storage.read(path).decode(errors="replace")
-    except FileNotFoundError:
-        present = None
+        present = _read(snapshot.lake, _NAME)
     except (IsADirectoryError, PermissionError):  # Somebody's, then.
         return
     if present is None or present == _marked(present[: -len(_marked(""))]):
-        holdings = _holdings(snapshot)
         descriptions = {table.name: table.description for table in declared}
-        card = _marked("\n".join([*_front_matter(holdings), _INTRODUCTION, *_table_rows(holdings, descriptions), ""]))
-        if card != present and snapshot.collections:
-            draft = snapshot.lake.private(f"retired/{_NAME}")  # What a killed run leaves there is cleared away.
-            storage.write(draft, card.encode())
-            storage.move(draft, path)
+        card = _marked("\n".join(["---", *configs, "---", _INTRODUCTION, *_table_rows(holdings, descriptions), ""]))
+        if card != present:
+            _write(snapshot.lake, _NAME, card)
+
+
+def _renew_configs(lake: LakeFolder, configs: str) -> None:
+    present = _read(lake, _CONFIGS_NAME)
+    if present is not None and not present.startswith(_CONFIGS_HEADING):
+        move_to_strays(lake, f"{lake.root}/{_CONFIGS_NAME}")
+    if configs != present:
+        _write(lake, _CONFIGS_NAME, configs)
+
+
+def _read(lake: LakeFolder, name: str) -> str | None:
+    try:
+        return lake.storage.read(f"{lake.root}/{name}").decode(errors="replace")
+    except FileNotFoundError:
+        return None
+
+
+def _write(lake: LakeFolder, name: str, text: str) -> None:
+    draft = lake.private(f"retired/{name}")  # What a killed run leaves there is cleared away.
+    lake.storage.write(draft, text.encode())
+    lake.storage.move(draft, f"{lake.root}/{name}")
 
 
 def _marked(text: str) -> str:
@@ -73,9 +101,9 @@ def _holdings(snapshot: Snapshot) -> Holdings:
     }
 
 
-def _front_matter(holdings: Holdings) -> Iterator[str]:
+def _configs(holdings: Holdings) -> Iterator[str]:
     """Names are written as JSON, which is also YAML."""
-    yield from ("---", "configs:" if any(holdings.values()) else "configs: []")
+    yield "configs:" if any(holdings.values()) else "configs: []"
     for table, by_collection in holdings.items():
         for collection, files in by_collection.items():
             yield f"- config_name: {json.dumps(f'{table}.{collection}')}"
@@ -85,7 +113,6 @@ def _front_matter(holdings: Holdings) -> Iterator[str]:
             for split in sorted({file.split for file in files}, key=ALL_SPLITS.index):
                 pattern = f"{table}/collection={collection}/split={split}/*.parquet"
                 yield f"  - {json.dumps({'split': split, 'path': pattern})}"
-    yield "---"
 
 
 def _table_rows(holdings: Holdings, descriptions: dict[str, str]) -> Iterator[str]:

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Self, TypeVar
 
 import msgspec
@@ -17,9 +18,10 @@ from graphlake.storage import absolute, storage_for
 from graphlake.storage.base import Storage
 from graphlake.util import seal
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BOOKKEEPING = "_graphlake"
 SNAPSHOTS = "_snapshots"
+STAMP = "snapshot.json"
 # A folder that holds only these is empty to its owner.
 LITTER = frozenset({".DS_Store", "lost+found", ".gitkeep", ".gitignore"})
 
@@ -34,6 +36,13 @@ class DamagedRecordError(GraphlakeError):
 
 class _FormatFile(msgspec.Struct):
     version: int
+
+
+class Stamp(msgspec.Struct):
+    """The record of a named snapshot. It is written last and deleted first, so a snapshot that has one is whole."""
+
+    taken: datetime
+    version: str
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,9 @@ class LakeFolder:
 
     def collection_folder(self, table: Table | TableRecord, collection: str) -> str:
         return f"{self.table_folder(table)}/collection={collection}"
+
+    def stamp(self) -> Stamp | None:
+        return self.load(STAMP, Stamp)
 
     def settings(self) -> LakeSettings:
         return self.load("settings.json", LakeSettings) or LakeSettings()

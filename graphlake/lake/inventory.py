@@ -24,7 +24,9 @@ class Inventory:
         lake, tables = snapshot.lake, snapshot.manifests(collection)[stage].tables
         self._storage, self._manifest = lake.storage, lake.private(f"manifests/{collection}/{stage}.json")
         self._memo = FileMemo(lake.private(f"cache/digests/{collection}/{stage}.json"), str)
-        self._digests = {file.path: file.record.digest for name in tables for file in snapshot.files(collection, name)}
+        self._digests = {
+            file.path: file.record.checksum for name in tables for file in snapshot.files(collection, name)
+        }
         self._present: dict[str, FileInfo] = {}
         for table in tables.values():
             listed = self._storage.walk(lake.collection_folder(table, collection)).files

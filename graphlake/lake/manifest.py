@@ -10,12 +10,24 @@ from graphlake.lake.schema import Table
 from graphlake.util.digest import digest_of
 
 
-class FileRecord(msgspec.Struct, frozen=True):
+class FileRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One Parquet file of a table."""
+
     name: str
-    """Relative to the collection's folder: `split=<s>/<digest>-<shard>.parquet`."""
+    """Relative to the collection's folder, as `file_name` gives it."""
     rows: int
     size: int
     digest: str
+    """Of the bytes that its stage wrote. It stands for the rows in whatever is derived from them."""
+    reencoded: str = ""
+    """The digest of its present bytes, if a migration has written the same rows in another encoding."""
+    portable: str = ""
+    """The `PortableDigest` of its rows, if they hold paths."""
+
+    @property
+    def checksum(self) -> str:
+        """The digest that the file has if it is intact."""
+        return self.reencoded or self.digest
 
 
 class ShardRecord(msgspec.Struct, frozen=True):

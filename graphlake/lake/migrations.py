@@ -1,7 +1,8 @@
 """From each format version to the next.
 
 A step needs no source, and changes one manifest at a time. Each manifest states its own version, so a step may be
-killed anywhere, and readers can take the same steps in memory.
+killed anywhere, and readers can take the same steps in memory. What changes in the tables' files is left to
+`file_migration`, since readers that follow the manifests can read those as they are.
 """
 
 from collections.abc import Callable
@@ -25,7 +26,12 @@ def _describe_tables(lake: LakeFolder, manifest: Manifest) -> Manifest:
     return msgspec.structs.replace(manifest, tables=tables, version=digest_of(shard_versions))
 
 
-STEPS: dict[int, Callable[[LakeFolder, Manifest], Manifest]] = {2: _describe_tables}
+def _keep_manifest(lake: LakeFolder, manifest: Manifest) -> Manifest:
+    """Version 3 changes only the names and the encodings of files."""
+    return manifest
+
+
+STEPS: dict[int, Callable[[LakeFolder, Manifest], Manifest]] = {2: _describe_tables, 3: _keep_manifest}
 """By the version that each leads to."""
 
 

@@ -4,30 +4,21 @@ import os
 import re
 from datetime import UTC, datetime
 
-import msgspec
-
 from graphlake.errors import GraphlakeError
 from graphlake.lake.card import renew_card
-from graphlake.lake.folder import LITTER, SNAPSHOTS, LakeFolder
+from graphlake.lake.folder import LITTER, SNAPSHOTS, STAMP, LakeFolder, Stamp
 from graphlake.lake.inventory import Inventory, refuse_links
+from graphlake.lake.replacing import replace_folder
 from graphlake.lake.snapshot import Snapshot
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,59}")
-_STAMP = "snapshot.json"
-
-
-class Stamp(msgspec.Struct):
-    """Written last and deleted first, so a snapshot that has one is whole."""
-
-    taken: datetime
-    version: str
 
 
 def lake_to_read(path: str | os.PathLike[str], snapshot: str | None = None) -> LakeFolder:
     lake = LakeFolder.existing(path)
     if snapshot is None:
         return lake
-    if not (folder := _folder_of(lake, snapshot)).load(_STAMP, Stamp):
+    if not (folder := _folder_of(lake, snapshot)).stamp():
         raise _no_such(lake, snapshot)
     return LakeFolder.existing(folder.root)
 
@@ -35,13 +26,13 @@ def lake_to_read(path: str | os.PathLike[str], snapshot: str | None = None) -> L
 def stamps_in(lake: LakeFolder) -> dict[str, Stamp | None]:
     """By name. None for one whose making or deleting was interrupted."""
     names = (name for name in lake.storage.children(f"{lake.root}/{SNAPSHOTS}") if name not in LITTER)
-    return {name: _folder_of(lake, name).load(_STAMP, Stamp) for name in names if _NAME.fullmatch(name)}
+    return {name: _folder_of(lake, name).stamp() for name in names if _NAME.fullmatch(name)}
 
 
 def keep(snapshot: Snapshot, name: str) -> LakeFolder:
     """The caller holds the lock."""
     lake, kept = snapshot.lake, _folder_of(snapshot.lake, name)
-    if kept.load(_STAMP, Stamp):
+    if kept.stamp():
         raise GraphlakeError(f"There is a snapshot {name} already. Choose another name, or delete it first.")
     _require_complete(snapshot)
     refuse_links(lake, f"{lake.root}/{SNAPSHOTS}", 0)
@@ -51,13 +42,13 @@ def keep(snapshot: Snapshot, name: str) -> LakeFolder:
         for table in (table for manifest in manifests.values() for table in manifest.tables.values()):
             names = [file.record.name for file in snapshot.files(collection, table.name)]
             target, live = (each.collection_folder(table, collection) for each in (kept, lake))
-            lake.storage.replace_folder(target, names, live, scratch)
+            replace_folder(lake.storage, target, names, live, scratch).remove(lake.storage)
     for part in ("format.json", "settings.json", "catalogs", "manifests"):
         for path in lake.storage.walk(lake.private(part)).files:
             lake.storage.write(kept.root + path.removeprefix(lake.root), lake.storage.read(path))
     renew_card(Snapshot(kept))
     lake.storage.remove(scratch)
-    kept.save(_STAMP, Stamp(datetime.now(UTC).replace(microsecond=0), snapshot.version), sealed=False)
+    kept.save(STAMP, Stamp(datetime.now(UTC).replace(microsecond=0), snapshot.version), sealed=False)
     return kept
 
 
@@ -66,7 +57,7 @@ def delete(lake: LakeFolder, name: str) -> None:
     if not lake.storage.exists((folder := _folder_of(lake, name)).root):
         raise _no_such(lake, name)
     refuse_links(lake, f"{lake.root}/{SNAPSHOTS}", 1)
-    lake.storage.remove(folder.private(_STAMP))
+    lake.storage.remove(folder.private(STAMP))
     lake.storage.remove(folder.root)
 
 

@@ -1,16 +1,23 @@
 """Writing one Parquet file, encoded to suit its rows."""
 
+import posixpath
+import shutil
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from graphlake.lake.encoding import DELTA, Encoding, path_of
+from graphlake.lake.file_names import file_name
+from graphlake.lake.locations import PortableDigest, holds_paths
 from graphlake.lake.manifest import FileRecord
 from graphlake.lake.schema import Column, Table
 from graphlake.storage import storage_for
-from graphlake.util.digest import content_digest, digest_of
+from graphlake.util.digest import content_digest
+from graphlake.util.scratch import scratch_file
 
 ROW_GROUP_ROWS = 1 << 17
 _LONG_LIST = 512
@@ -21,8 +28,33 @@ _FEW_VALUES = 1 << 8
 _FEW_CHANGES = 0.15
 
 
-def _encodings(table: Table, sample: pa.Table) -> dict[str, Any]:
-    """Only those that every Parquet reader knows."""
+def open_writer(
+    file: IO[bytes], schema: pa.Schema, encoding: Encoding, metadata: Mapping[str, bytes | str]
+) -> pq.ParquetWriter:
+    writer = pq.ParquetWriter(
+        file,
+        schema,
+        compression=encoding.compression,
+        use_dictionary=sorted(encoding.dictionary),
+        column_encoding=dict.fromkeys(sorted(encoding.delta), DELTA),
+        write_statistics=sorted(encoding.statistics),
+        write_batch_size=1 << 16,
+        max_rows_per_page=ROW_GROUP_ROWS,  # Each page has a price, and only its bytes need a limit.
+        # Version 2 leaves the levels of lists uncompressed, and fewer readers know it.
+        data_page_version="1.0",
+        store_schema=False,
+    )
+    writer.add_key_value_metadata(metadata)
+    return writer
+
+
+def copy_row_groups(source: pq.ParquetFile, writer: pq.ParquetWriter) -> None:
+    for group in range(source.num_row_groups):
+        _append(writer, source.read_row_group(group, use_threads=False))
+
+
+def _preferred_encoding(table: Table, sample: pa.Table, compression: str) -> Encoding:
+    """The one that suits the sample best, of those that every Parquet reader knows."""
     dictionary: list[str] = []
     delta: list[str] = []
     for column in table.columns:
@@ -31,13 +63,13 @@ def _encodings(table: Table, sample: pa.Table) -> dict[str, Any]:
             if _list_values(sample[column.name]) < _LONG_LIST * sample.num_rows:
                 # Differences take half as much room again as a dictionary, and three quarters of the time.
                 is_narrow = column.type.value_type in (pa.uint16(), pa.int32())
-                (delta if is_narrow else dictionary).append(f"{column.name}.list.element")
+                (delta if is_narrow else dictionary).append(path_of(column.name, column.type))
         elif column.repetitive:
             if _dictionary_pays(column, sample):
                 dictionary.append(column.name)
         elif pa.types.is_int32(column.type) or pa.types.is_int64(column.type):
             delta.append(column.name)
-    return {"use_dictionary": dictionary, "column_encoding": dict.fromkeys(delta, "DELTA_BINARY_PACKED")}
+    return Encoding(compression, frozenset(dictionary), frozenset(delta), frozenset(table.key))
 
 
 def _dictionary_pays(column: Column, sample: pa.Table) -> bool:
@@ -59,6 +91,12 @@ def _list_values(column: pa.ChunkedArray) -> int:
     return sum(len(chunk.flatten()) for chunk in column.chunks)
 
 
+def _row_groups(rows: pa.Table) -> list[pa.Table]:
+    if rows.num_rows <= ROW_GROUP_ROWS:
+        return [rows]
+    return [rows.slice(start, ROW_GROUP_ROWS) for start in range(0, rows.num_rows, ROW_GROUP_ROWS)]
+
+
 class _DiscardedError(Exception):
     pass
 
@@ -69,52 +107,66 @@ class OpenFile:
     def __init__(self, table: Table, folder: str, sample: pa.Table) -> None:
         self._table, self._sample = table, sample
         self._rows, self._name = 0, ""
-        self._held: pa.Table | None = None
+        self._held: list[pa.Table] = []
+        self._portable = PortableDigest() if holds_paths(table.schema) else None
         self._writer: pq.ParquetWriter | None = None
         self._stack = ExitStack()
         created = storage_for(folder).create_in(folder, lambda: self._name, durable=False)  # Publishing sees to that.
         self._file: IO[bytes] = self._stack.enter_context(created)
 
     def write(self, rows: pa.Table) -> None:
-        if self._writer is None and self._held is None and _is_tiny(self._table, rows):
-            self._held = rows
+        if self._writer is not None:
+            encoding = self._encoding.safe_for(_row_groups(rows))
+            _append(self._writer if encoding == self._encoding else self._start_again(self._writer, encoding), rows)
+        elif not self._held and _is_tiny(self._table, rows):
+            self._held = [rows]
         else:
-            self._write(self._writer or self._start("zstd", rows), rows)
+            self._start("zstd", rows, [*self._held, rows])
         self._rows += rows.num_rows
+        if self._portable:
+            self._portable.add(rows)
 
     def finish(self, split: str, shard: str | None) -> FileRecord:
         with self._stack:
-            (self._writer or self._start("snappy", self._sample)).close()
+            (self._writer or self._start("snappy", self._sample, self._held)).close()
             size, digest = self._file.tell(), content_digest(self._file)
-            # After its content, so that whoever holds a name gets that content or nothing.
-            self._name = f"{digest}-{digest_of(shard)[:12]}.parquet"
-            return FileRecord(f"split={split}/{self._name}", self._rows, size, digest)
+            name = file_name(split, shard, self._rows, digest)
+            self._name = posixpath.basename(name)
+            portable = self._portable.hexdigest() if self._portable and self._rows else ""
+            return FileRecord(name, self._rows, size, digest, portable=portable)
 
     def discard(self) -> None:
         # Only an exception keeps a file from appearing. Closing may raise its own, as on a full disk.
         with suppress(_DiscardedError, OSError), self._stack:
             raise _DiscardedError
 
-    def _start(self, compression: str, rows: pa.Table) -> pq.ParquetWriter:
-        writer = pq.ParquetWriter(
-            self._file,
-            rows.schema,
-            compression=compression,
-            **_encodings(self._table, max(self._sample, rows, key=len)),
-            write_statistics=list(self._table.key),
-            write_batch_size=1 << 16,
-            max_rows_per_page=ROW_GROUP_ROWS,  # Each page has a price, and only its bytes need a limit.
-            # Version 2 leaves the levels of lists uncompressed, and fewer readers know it.
-            data_page_version="1.0",
-            store_schema=False,
-        )
-        writer.add_key_value_metadata(self._table.stored_schema)  # Not that of the rows, which may have dictionaries.
-        self._writer = self._stack.enter_context(writer)
-        if self._held is not None:
-            self._write(writer, self._held)
-        self._sample = self._held = None
+    def _start(self, compression: str, sample: pa.Table, batches: list[pa.Table]) -> pq.ParquetWriter:
+        preferred = _preferred_encoding(self._table, max(self._sample, sample, key=len), compression)
+        writer = self._open(preferred.safe_for(group for rows in batches for group in _row_groups(rows)), sample.schema)
+        for rows in batches:
+            _append(writer, rows)
+        self._sample, self._held = None, []
         return writer
 
-    @staticmethod
-    def _write(writer: pq.ParquetWriter, rows: pa.Table) -> None:
-        writer.write_table(rows if rows.schema.equals(writer.schema) else rows.cast(writer.schema), ROW_GROUP_ROWS)
+    def _start_again(self, writer: pq.ParquetWriter, encoding: Encoding) -> pq.ParquetWriter:
+        """Write the rows so far once more, because PyArrow cannot change a column's encoding within a file."""
+        writer.close()
+        with scratch_file() as earlier:
+            self._file.seek(0)
+            shutil.copyfileobj(self._file, earlier)
+            self._file.seek(0)
+            self._file.truncate()
+            written = pq.ParquetFile(earlier, pre_buffer=False)
+            writer = self._open(encoding, written.schema_arrow)
+            copy_row_groups(written, writer)
+        return writer
+
+    def _open(self, encoding: Encoding, schema: pa.Schema) -> pq.ParquetWriter:
+        # The file records the table's schema, and not that of the rows, which may have dictionaries.
+        self._writer = self._stack.enter_context(open_writer(self._file, schema, encoding, self._table.stored_schema))
+        self._encoding: Encoding = encoding
+        return self._writer
+
+
+def _append(writer: pq.ParquetWriter, rows: pa.Table) -> None:
+    writer.write_table(rows if rows.schema.equals(writer.schema) else rows.cast(writer.schema), ROW_GROUP_ROWS)

@@ -1,12 +1,13 @@
 """A lake as its manifests have it: the one way to its files, and the one judge of whether a table lags."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import msgspec
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 
 from graphlake.errors import GraphlakeError, LakeChangedError
 from graphlake.lake.folder import FORMAT_VERSION, LITTER, LakeFolder
+from graphlake.lake.locations import holds_paths, portable_digest_of
 from graphlake.lake.manifest import FileRecord, Manifest, TableRecord
 from graphlake.lake.migrations import upgraded
 from graphlake.lake.parquet import ShardReader
@@ -40,7 +42,7 @@ class StoredFile:
             with storage_for(self.path).open(self.path) as file:
                 if by_size:
                     return file.seek(0, os.SEEK_END) == self.record.size
-                return content_digest(file) == self.record.digest
+                return content_digest(file) == self.record.checksum
         except FileNotFoundError:
             return False
 
@@ -150,10 +152,31 @@ class Snapshot:
 
     @property
     def version(self) -> str:
-        """A digest of all public rows."""
-        tables = sorted(self.public_tables())
-        files = ((table, c, file) for table in tables for c in self.collections for file in self.files(c, table))
-        return digest_of([(table, c, file.split, file.record.digest) for table, c, file in files if file.record.rows])
+        """A digest of all public rows, which does not depend on where the sources or the lake lie."""
+        if self.lake.live is not self.lake and (stamp := self.lake.stamp()):
+            return stamp.version  # A named snapshot keeps it, however a later release computes versions.
+        tables, collections = sorted(self.public_tables()), self.collections
+        return digest_of([part for table in tables for c in collections for part in self._version_parts(c, table)])
+
+    def _version_parts(self, collection: str, table: str) -> list[tuple[str, str, str, str]]:
+        files = [file for file in self.files(collection, table) if file.record.rows]
+        if files and (schema := self.schema_of(collection, table)) and holds_paths(schema):
+            with ThreadPoolExecutor(self.lake.storage.useful_threads) as pool:
+                digests = list(pool.map(partial(self._portable_digest, collection), files))
+        else:
+            digests = [file.record.checksum for file in files]
+        return [(table, collection, file.split, digest) for file, digest in zip(files, digests, strict=True)]
+
+    def _portable_digest(self, collection: str, stored: StoredFile) -> str:
+        """From the file if its record lacks it, as in a lake of an earlier format. Lost rows go by their checksum."""
+        if stored.record.portable:
+            return stored.record.portable
+        with suppress(FileNotFoundError), self.lake.storage.open(stored.path) as file:
+            if content_digest(file) == stored.record.checksum:
+                return portable_digest_of(pq.ParquetFile(file, pre_buffer=False))
+        if Snapshot(self.lake).manifests(collection) != self.manifests(collection):
+            raise changed(stored.path)
+        return stored.record.checksum
 
     def files(self, collection: str, table: str) -> list[StoredFile]:
         """With the file that stands for a table without rows."""
@@ -218,14 +241,15 @@ class Snapshot:
     def require_current(self, collection: str, tables: Iterable[str]) -> None:
         for table in tables:
             if self.lags(collection, table):
+                command = shlex.join(["graphlake", "run", "--lake", self.lake.root, "--collection", collection])
                 raise LakeChangedError(
-                    f"{self.lake.root}: {table} of {collection} is missing or out of date. "
-                    "Wait for the run that is under way, or finish it with `graphlake run`. Then try again."
+                    f"The table {table} of {collection} is missing or out of date. If a run is under way, try again "
+                    f"when it has ended. Otherwise, build it with: {command}"
                 )
 
 
 def migrate(lake: LakeFolder) -> None:
-    """Bring a lake to this release's format, or make a new one. The caller holds the lock."""
+    """Bring a lake's manifests to this release's format, or make a new lake. The caller holds the lock."""
     for version in range((lake.format_version() or 1) + 1, FORMAT_VERSION + 1):
         snapshot = Snapshot(lake)
         for collection in snapshot.collections:

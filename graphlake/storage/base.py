@@ -1,9 +1,8 @@
 """What the lake and the sources need from a file system."""
 
 import posixpath
-import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple
@@ -85,17 +84,16 @@ class Storage(ABC):
         """Move one file."""
 
     @abstractmethod
-    def replace_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> None:
-        """Make `folder` hold just these relative paths, each from `staged` if it is there, else as it was.
+    def remove_files(self, paths: Sequence[str]) -> None:
+        """Delete those of these files that are there. They stay deleted after a power cut."""
 
-        Where that cannot be one step, the other files stay until `drop_replaced`.
-        Calling it again finishes an interrupted call. A name found in neither place is left out.
-        `scratch` is for this folder alone, and may be removed once a call has returned.
+    def swap_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> bool:
+        """In one step, make `folder` hold just these relative paths, each from `staged` if it is there, else as it was.
+
+        Returns False, with the folder as it was, where that cannot be one step. A name found in neither place is left
+        out. `scratch` is for this folder alone, and may be removed once a call has returned.
         """
-
-    def drop_replaced(self, folder: str, names: Collection[str]) -> None:
-        """Delete what `replace_folder` had to leave, now that no manifest names it."""
-        return
+        return False
 
     @abstractmethod
     def lock(self, path: str, on_wait: Callable[[], None], guarded: str = "") -> AbstractContextManager[object]:
@@ -124,10 +122,9 @@ class Storage(ABC):
         with self.open(path) as file:
             return file.read()
 
-    def copy(self, path: str, target: str) -> None:
-        """Of a file that never changes, so that both may share its bytes."""
-        with self.open(path) as original, self.create(target) as copy:
-            shutil.copyfileobj(original, copy)
+    @abstractmethod
+    def copy(self, path: str, target: str, size: int | None = None) -> None:
+        """Copy a file that never changes, so that both may share its bytes. Knowing its size can spare a request."""
 
     def write(self, path: str, content: bytes, durable: bool = True) -> None:
         with self.create(path, durable) as file:

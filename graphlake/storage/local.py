@@ -6,7 +6,7 @@ import stat
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -118,22 +118,29 @@ class LocalStorage(Storage):
         else:
             doomed.unlink(missing_ok=True)
 
+    def remove_files(self, paths: Sequence[str]) -> None:
+        files = [Path(native(path)) for path in paths]
+        for file in files:
+            file.unlink(missing_ok=True)
+        for folder in {file.parent for file in files if file.parent.is_dir()}:
+            _sync(folder)
+
     def move(self, path: str, target: str) -> None:
         folder = Path(native(target)).parent
         _make_folder(folder)
         os.rename(native(path), native(target))
         _sync(folder)
 
-    def copy(self, path: str, target: str) -> None:
+    def copy(self, path: str, target: str, size: int | None = None) -> None:
         folder = Path(native(target)).parent
         _make_folder(folder)
         self.remove(target)
         _link(Path(native(path)).resolve(), Path(native(target)))
         _sync(folder)
 
-    def replace_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> None:
+    def swap_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> bool:
         live, new, old = (Path(native(path)) for path in (folder, f"{scratch}/new", f"{scratch}/old"))
-        if old.exists() and not live.exists():  # Interrupted between the two renames below.
+        if old.exists() and not live.exists():  # An earlier release swapped by two renames, and was killed between.
             os.rename(old, live)
         self.remove(scratch)
         new.mkdir(parents=True)
@@ -146,9 +153,9 @@ class LocalStorage(Storage):
         if not live.exists():
             os.rename(new, live)
         elif not exchange(str(new), str(live)):
-            os.rename(live, old)
-            os.rename(new, live)
+            return False
         _sync(live.parent)
+        return True
 
     @contextmanager
     def lock(self, path: str, on_wait: Callable[[], None], guarded: str = "") -> Iterator[None]:

@@ -5,8 +5,7 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, TypeVar
 
@@ -104,18 +103,22 @@ class S3Storage(Storage):
         _before_changing(path)
         _delete(list(self.walk(path).files))
 
+    def remove_files(self, paths: Sequence[str]) -> None:
+        _delete(paths)
+
     def move(self, path: str, target: str) -> None:
-        _copy(path, target, _object_at(path).get(path))
+        info = _object_at(path).get(path)
+        self.copy(path, target, info.size if info else None)
         _delete([path])
 
-    def replace_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> None:
-        ready = _list(staged)
-        copies = [(url, f"{folder}/{name}", ready[url]) for name in names if (url := f"{staged}/{name}") in ready]
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
-            list(pool.map(lambda copy: _copy(*copy), copies))
-
-    def drop_replaced(self, folder: str, names: Collection[str]) -> None:
-        _delete(sorted(_list(folder).keys() - {f"{folder}/{name}" for name in names}))
+    def copy(self, path: str, target: str, size: int | None = None) -> None:
+        _before_changing(target)
+        source = dict(zip(("Bucket", "Key"), bucket_and_key(path), strict=True))
+        if size is not None and size < PART_BYTES:
+            request("copy_object", target, CopySource=source)
+        else:
+            with plain_errors(path):
+                client().copy(source, *bucket_and_key(target), Config=_transfers())
 
     @contextmanager
     def lock(self, path: str, on_wait: Callable[[], None], guarded: str = "") -> Iterator[None]:
@@ -205,18 +208,7 @@ def _info(size: int, entry: dict[str, Any]) -> FileInfo:
     return FileInfo(size, written := entry["LastModified"].timestamp(), entry["ETag"], written)
 
 
-def _copy(url: str, target: str, info: FileInfo | None) -> None:
-    """Within the store."""
-    _before_changing(target)
-    source = dict(zip(("Bucket", "Key"), bucket_and_key(url), strict=True))
-    if info and info.size < PART_BYTES:
-        request("copy_object", target, CopySource=source)
-    else:
-        with plain_errors(url):
-            client().copy(source, *bucket_and_key(target), Config=_transfers())
-
-
-def _delete(urls: list[str]) -> None:
+def _delete(urls: Sequence[str]) -> None:
     for start in range(0, len(urls), _MOST_DELETES_AT_ONCE):
         batch, bucket = urls[start : start + _MOST_DELETES_AT_ONCE], bucket_and_key(urls[0])[0]
         _before_changing(batch[0])

@@ -12,12 +12,14 @@ from pathlib import Path
 import msgspec
 
 from graphlake.storage.local import LocalStorage
-from graphlake.storage.s3_client import download, request
+from graphlake.storage.s3_client import client, download, request
+from graphlake.util.digest import digest_of
 
 LEASE_SECONDS = 60.0
 _RENEWALS_PER_LEASE = 6
 _POLL_SECONDS = 1
 _WRITE_ATTEMPTS = 6
+_WRONG_ETAG = '"00000000000000000000000000000000"'
 
 
 class _Claim(msgspec.Struct):
@@ -26,6 +28,8 @@ class _Claim(msgspec.Struct):
     seconds: float = 0
     nonce: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
     """Gives every write an ETag of its own."""
+    probed: str = ""
+    """A digest of the endpoint and the URL at which conditional writes worked, so that a copy is probed again."""
 
 
 class Lease:
@@ -34,14 +38,29 @@ class Lease:
         self._url = url
         self._etag: str | None = None
         self._drops_quotes = False
+        self._probed = ""
         self._renewed = 0.0
         self._is_lost = False
         self._renewing = threading.Lock()
 
     def take(self, dead_holder: str) -> bool:
         claim, self._etag, age = self._read()
+        self._probed = claim.probed
         is_free = claim.holder in ("", dead_holder) or age > claim.seconds
         return is_free and self._write(_Claim(self.holder, LEASE_SECONDS))
+
+    def probe_once(self) -> None:
+        """Raise if the store ignores the conditions of writes. The holder calls it; the lock remembers a success."""
+        place = digest_of(client().meta.endpoint_url, self._url)
+        if self._probed == place:
+            return
+        self.renew()  # That finds the spelling of an ETag that the store matches.
+        claim = _Claim(self.holder, LEASE_SECONDS)
+        for header, etag in (("If-None-Match", None), ("If-Match", _WRONG_ETAG)):
+            if self._put(claim, etag):
+                cause = f"the store ignores {header} on writes, so it cannot keep two runs apart"
+                raise OSError(errno.ENOTSUP, f"S3: {cause}; upgrade it, or keep the lake elsewhere", self._url)
+        self._probed = place
 
     def confirm(self) -> None:
         """Raise unless most of the lease is left, which is the time that a write has to arrive."""
@@ -80,7 +99,7 @@ class Lease:
     def _write(self, claim: _Claim) -> bool:
         """False if somebody else wrote first."""
         for _ in range(_WRITE_ATTEMPTS):
-            if self._put(claim):
+            if self._put(claim, self._etag):
                 return True
             found, etag, _age = self._read()
             if etag == self._etag:  # The condition was true. Ceph and DigitalOcean match only an ETag without quotes.
@@ -92,12 +111,12 @@ class Lease:
         cause = "the store refuses conditional writes (If-Match, If-None-Match) that should succeed, so it cannot lock"
         raise OSError(errno.ENOTSUP, f"S3: {cause}", self._url)
 
-    def _put(self, claim: _Claim) -> bool:
-        """False if the store says that the object is not as it was last seen."""
-        sent, etag = time.time(), self._etag
+    def _put(self, claim: _Claim, etag: str | None) -> bool:
+        """False if the store says that the object has not this ETag, or, given none, that the object exists."""
+        sent, body = time.time(), msgspec.json.encode(msgspec.structs.replace(claim, probed=self._probed))
         condition = {"IfMatch": etag.strip('"') if self._drops_quotes else etag} if etag else {"IfNoneMatch": "*"}
         try:
-            self._etag = request("put_object", self._url, Body=msgspec.json.encode(claim), **condition)["ETag"]
+            self._etag = request("put_object", self._url, Body=body, **condition)["ETag"]
         except OSError as error:
             if error.errno not in (errno.ESTALE, errno.ENOENT):
                 raise
@@ -120,6 +139,7 @@ def leased(url: str, local_path: str, on_wait: Callable[[], None]) -> Iterator[L
         renewals.start()
         try:
             last_holder.write_text(lease.holder)
+            lease.probe_once()
             yield lease
         finally:
             stop.set()
