@@ -4,6 +4,7 @@ import pytest
 
 from graphlake.tpugraphs.synthetic import write_sample
 from tests.lakes import build
+from tests.readers import datasets  # noqa: F401 (a fixture)
 from tests.reference import DATA
 from tests.servers import bucket, cluster, s3_endpoint  # noqa: F401 (fixtures)
 

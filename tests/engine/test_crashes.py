@@ -48,7 +48,7 @@ def source(tmp_path):
 @pytest.mark.parametrize(
     ("error", "can_exchange"),
     [(Killed(), True), (Killed(), False), (OSError(errno.ENOSPC, "No space left on device"), True)],
-    ids=["killed", "killed between two renames", "full disk"],
+    ids=["killed", "killed without a swap", "full disk"],
 )
 def test_a_fault_at_every_step(source, tmp_path, monkeypatch, error, can_exchange):
     if not can_exchange:
@@ -70,7 +70,8 @@ def test_a_fault_at_every_step(source, tmp_path, monkeypatch, error, can_exchang
                 pass
         found = contents(lake)
         for name in old:
-            assert found[name] in (old[name], new[name]) or (not can_exchange and not found[name]), (step, name)
+            is_marked = any(path.name.endswith("-unfinished.parquet") for path in found[name])
+            assert found[name] in (old[name], new[name]) or (not can_exchange and is_marked), (step, name)
         mixed += found not in (old, new)
         resumed += found == old and not build(source, lake, stages=ONLY_INGEST).executed
         build(source, lake, stages=ONLY_INGEST)

@@ -206,7 +206,7 @@ def test_a_name_is_never_used_for_other_content(source, lake):
         save(source / LAYOUT / "train/a.npz", layout_graph(seed))
         update(source, lake, options={"keep_unused_inputs": bool(seed)})
         for path in lake.glob("*/*/*/*.parquet"):
-            assert path.name.startswith(xxhash.xxh3_128_hexdigest(content := path.read_bytes()))
+            assert path.name.split("-")[1] == xxhash.xxh3_128_hexdigest(content := path.read_bytes())
             assert contents.setdefault(path, content) == content
 
 

@@ -61,6 +61,21 @@ def test_a_persons_page_stays_until_it_is_deleted(lake, edit):
     assert "graphs.tile-xla" in configs(lake)
 
 
+def test_the_configs_are_renewed_beside_an_edited_page(lake, tmp_path):
+    (lake / "README.md").write_text("Mine")
+    change(lake)
+    build(tmp_path / "source", tmp_path / "other", stages=INGEST)
+    renewed = yaml.safe_load((lake / ".huggingface.yaml").read_text())["configs"]
+    assert {config.pop("config_name"): config for config in renewed} == configs(tmp_path / "other")
+
+
+def test_a_persons_configs_are_kept_among_the_strays(lake):
+    (lake / ".huggingface.yaml").write_text("license: mit")
+    change(lake)
+    assert "graphs.tile-xla" in (lake / ".huggingface.yaml").read_text()
+    assert [path.read_text() for path in lake.glob("_graphlake/strays/*/*")] == ["license: mit"]
+
+
 def test_a_failed_run_renews_it_too(lake, monkeypatch):
     before = configs(lake)
     spoil(monkeypatch, "pruned_nodes", lambda rows: rows.vstack(rows))

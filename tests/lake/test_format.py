@@ -12,7 +12,7 @@ from graphlake.tpugraphs.synthetic import tile_graph
 from tests.lakes import build, graph_ids, graphlake, rejected, save
 
 
-@pytest.fixture(params=["format-1.zip", "format-2.zip"])
+@pytest.fixture(params=["format-1.zip", "format-2.zip", "format-3.zip"])
 def old(request, tmp_path):
     """Holds `lake`, the `source` that it was made from (at another path), and `tables.json`."""
     with zipfile.ZipFile(Path(__file__).with_name(request.param)) as archive:

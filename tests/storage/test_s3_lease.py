@@ -12,7 +12,8 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.storage import storage_for
 from graphlake.storage.s3_file import BLOCK_BYTES
 from graphlake.storage.s3_lease import Lease
-from tests.servers import before_each_request, python, refusing
+from tests.lakes import graphlake
+from tests.servers import before_each_request, copy_tree, python, recorded_requests, refusing, small_source, urls_under
 
 pytestmark = pytest.mark.integration
 
@@ -131,3 +132,35 @@ def test_a_renewal_whose_answer_was_lost_does_not_cost_the_lock(bucket):
     copy.copy(lease).renew()
     lease.renew()
     assert not Lease(f"{bucket}/lock").take("")
+
+
+@contextmanager
+def ignoring(condition):
+    """Plays a store that does not look at one condition of writes."""
+
+    def drop(operation, arguments):
+        if operation == "PutObject":
+            arguments.pop(condition, None)
+
+    with before_each_request(drop):
+        yield
+
+
+@pytest.mark.parametrize(("condition", "header"), [("IfMatch", "If-Match"), ("IfNoneMatch", "If-None-Match")])
+def test_a_store_that_ignores_a_condition_is_refused_every_time(bucket, tmp_path, condition, header):
+    source, lake = small_source(tmp_path / "npz"), f"{bucket}/lake"
+    for _ in range(2):
+        with ignoring(condition):
+            result = graphlake("run", source, "--lake", lake, "--workers", 1)
+        assert (result.exit_code, f"ignores {header} on writes" in result.stderr) == (1, True)
+    assert urls_under(bucket) == [f"{lake}/_graphlake/lock"]
+
+
+def test_a_store_is_probed_once_for_each_place_of_a_lake(bucket):
+    def writes_to_lock(lake):
+        with recorded_requests() as requests, LakeFolder(lake).lock(pytest.fail):
+            pass
+        return requests.count("PutObject")
+
+    assert [writes_to_lock(f"{bucket}/lake") for _ in range(3)] == [5, 2, 2]
+    assert writes_to_lock(copy_tree(f"{bucket}/lake", f"{bucket}/copy")) == 5

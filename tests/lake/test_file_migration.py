@@ -1,0 +1,220 @@
+"""The files of older lakes get names and encodings that other tools read right, wherever the migration is killed.
+
+format-2-unsafe.zip was written by the release of format 2, from its folder `source`. It holds two lakes:
+
+- `lake` has wide runtimes, the table `spans` of a plugin with wide numbers, and the snapshot `paper`.
+- `killed` has set the graph `held` aside, whose lost file is in `backup`. One run was killed after it had staged the
+  source `more`, and another while it published the source `late`.
+"""
+
+import itertools
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from graphlake import Lake
+from graphlake.engine.staging import Staging, settled
+from graphlake.errors import GraphlakeError
+from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
+from graphlake.lake.inventory import Inventory, stray_files
+from graphlake.lake.snapshot import Snapshot
+from tests.faults import Killed, fail_from
+from tests.lakes import build, graph_ids, only_stages
+from tests.readers import assert_fastparquet_agrees, delta_columns, misread_by_fastparquet
+from tests.servers import before_each_request, copy_tree, urls_under
+
+INGEST = only_stages("ingest")
+AS_STORED = only_stages("ingest", "xla_ingest", "runtimes")
+
+
+def unpack(name, place):
+    with zipfile.ZipFile(Path(__file__).with_name(name)) as archive:
+        archive.extractall(place)
+    return place
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return unpack("format-2-unsafe.zip", tmp_path) / "lake"
+
+
+def migrate(lake):
+    return settled(LakeFolder.at(lake))
+
+
+def files_in(folder, pattern="**/*"):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.glob(pattern) if path.is_file()}
+
+
+def table_files(lake):
+    return files_in(lake, "[!_]*/**/*.parquet")
+
+
+def rows_by_folder(lake, name):
+    return pl.read_parquet(lake / name, hive_partitioning=True).sort(pl.all())
+
+
+def rows_by_manifest(lake, name):
+    return Lake(lake).table(name).sort(pl.all()).collect()
+
+
+def faults(lake):
+    snapshot = Snapshot(LakeFolder.at(lake))
+    stages = [(collection, stage) for collection, manifests in snapshot.all_manifests().items() for stage in manifests]
+    return [fault for stage in stages for fault in Inventory(snapshot, *stage).faults().values()]
+
+
+def test_every_file_is_renamed_and_only_unsafe_ones_are_written_again(lake):
+    before = {path.name: rows_by_folder(lake, path.name) for path in lake.glob("[!_]*/")}
+    inodes = {path.stat().st_ino for path in lake.rglob("*.parquet")}
+    snapshot = migrate(lake)
+    for name, rows in before.items():
+        assert rows_by_folder(lake, name).equals(rows), name
+    files = sorted(lake.glob("[!_]*/*/*/*"))
+    assert {(path.parent.name.removeprefix("split="), path.name.partition("-")[0]) for path in files} == {
+        *[("train", "train"), ("valid", "valid"), ("test", "test"), ("none", "test")],
+        *[("train", "empty"), ("none", "empty")],
+    }
+    written = [path for path in files if path.stat().st_ino not in inodes]
+    assert [(path.parts[-4], path.parent.name) for path in written if path.parts[-4] != "spans"] == [
+        ("layout_configs", "split=test"),  # It has no runtimes.
+        ("layout_configs", "split=train"),  # The graph `wide`, and not the graph `narrow`.
+    ]
+    assert [delta_columns(path) for path in written if path.parts[-4] == "spans"] == [{"step"}] * 4
+    assert (faults(lake), stray_files(snapshot, [])) == ([], [])
+
+
+def test_the_next_run_redoes_nothing_and_the_lake_equals_a_new_one(lake, tmp_path):
+    assert build(None, lake, stages=AS_STORED).executed == {}
+    assert rows_by_manifest(lake, "spans").height == 200  # It does not lag, though its plugin is not loaded.
+    build(tmp_path / "source", tmp_path / "new", stages=AS_STORED)
+    shutil.rmtree(lake / "spans")
+    for manifest in lake.glob("_graphlake/manifests/*/spans.json"):
+        manifest.unlink()
+    assert Lake(lake).version == Lake(tmp_path / "new").version
+
+
+def test_a_snapshot_keeps_its_files_and_its_version(lake):
+    kept = lake / "_snapshots/paper"
+    files, stamp = files_in(kept), json.loads((kept / "_graphlake/snapshot.json").read_text())
+    migrate(lake)
+    assert (files_in(kept), Lake(lake, snapshot="paper").version) == (files, stamp["version"])
+    assert rows_by_manifest(kept, "layout_configs").equals(rows_by_manifest(lake, "layout_configs"))
+
+
+def test_a_damaged_file_stays_damaged_and_a_missing_one_is_migrated_when_it_returns(lake, tmp_path):
+    expected = shutil.copytree(lake, tmp_path / "expected")
+    migrate(expected)
+    [damaged], [missing] = (lake.glob(f"spans/*/split={split}/*") for split in ("valid", "test"))
+    damaged.write_bytes(content := damaged.read_bytes().replace(b"held", b"hold"))
+    missing.rename(tmp_path / "saved")
+    migrate(lake)
+    assert sorted(faults(lake)) == ["damaged", "missing"]
+    assert [path.read_bytes() for path in damaged.parent.glob("valid-*")] == [content]
+    (tmp_path / "saved").rename(missing)
+    migrate(lake)
+    assert faults(lake) == ["damaged"]
+    assert files_in(lake, "spans/*/split=test/*") == files_in(expected, "spans/*/split=test/*")
+
+
+def test_nothing_is_renamed_behind_a_link(lake, tmp_path):
+    outside = (lake / "nodes").rename(tmp_path / "outside")
+    (lake / "nodes").symlink_to(outside)
+    before = files_in(outside)
+    with pytest.raises(GraphlakeError, match="is a link"):
+        migrate(lake)
+    assert files_in(outside) == before
+
+
+def test_what_killed_runs_of_the_older_release_left(lake, tmp_path):
+    lake = lake.with_name("killed")
+    [aside] = lake.glob("_graphlake/aside/*")
+    set_aside = files_in(aside)
+    build(None, lake, stages=INGEST)
+    assert {"late", "narrow", "unlabelled", "wide"} <= set(graph_ids(lake, "layout_configs"))
+    assert files_in(aside) == set_aside
+    shutil.copytree(tmp_path / "backup", aside / "edges/collection=layout-custom/split=valid")
+    build(tmp_path / "more", lake, stages=INGEST)
+    assert graph_ids(lake, "edges") == ["held", "late", "narrow", "staged", "unlabelled", "wide"]
+    assert {path.name.partition("-")[0] for path in table_files(lake)} == {"train", "valid", "test", "empty"}
+
+
+def test_files_that_the_older_release_only_staged_are_not_published(lake):
+    staging = Staging(LakeFolder.at(lake.with_name("killed")), "ingest", "tile-custom")
+    [receipt] = Path(staging.folder).glob("*.json")
+    assert staging.finished_shards({receipt.stem}) == {}
+
+
+@pytest.mark.integration
+def test_a_kill_at_any_step(lake, tmp_path, monkeypatch):
+    """Lake reads on. A reader of folders gets every row or an error, and never files of both kinds of name."""
+    shutil.rmtree(lake / "_snapshots")
+    for manifest in lake.glob("_graphlake/manifests/*/*.json"):  # Two small tables in two collections are enough.
+        if manifest.stem not in ("spans", "runtimes"):
+            manifest.write_text(json.dumps({"shards": [], "placeholders": {}, "inputs": {}, "format": 3}))
+    whole, rows, errors = shutil.copytree(lake, tmp_path / "whole"), rows_by_folder(lake, "spans"), 0
+    migrate(whole)
+    old, new = (files_in(each, "spans/**/*") for each in (lake, whole))
+    for step in itertools.count():
+        killed = shutil.copytree(lake, tmp_path / str(step))
+        with monkeypatch.context() as patch:
+            fail_from(patch, step, Killed())
+            try:
+                migrate(killed)
+                break
+            except Killed:
+                pass
+        assert faults(killed) == [], step
+        try:
+            assert rows_by_folder(killed, "spans").equals(rows), step
+            assert files_in(killed, "spans/**/*") in (old, new), step
+        except pl.exceptions.PolarsError:
+            errors += 1
+        moved = killed.rename(tmp_path / "moved")
+        assert migrate(moved).all_manifests() == Snapshot(LakeFolder.at(whole)).all_manifests(), step
+        assert (table_files(moved), LakeFolder.at(moved).format_version()) == (table_files(whole), FORMAT_VERSION), step
+        shutil.rmtree(moved)
+    assert errors
+
+
+@pytest.mark.integration
+def test_on_s3_and_cut_at_each_phase(lake, bucket, tmp_path):
+    shutil.rmtree(lake / "_snapshots")
+    url, rows = copy_tree(lake, f"{bucket}/lake"), rows_by_manifest(lake, "spans")
+    cuts = [
+        lambda operation, key: operation == "CopyObject" and "/spans/" in key,
+        lambda operation, key: operation == "PutObject" and key.endswith("/spans.json"),
+        lambda operation, key: operation == "DeleteObjects",
+    ]
+    for is_cut in cuts:
+
+        def cut(operation, arguments, is_cut=is_cut):
+            if is_cut(operation, arguments.get("Key", "")):
+                raise ConnectionResetError("cut")
+
+        with before_each_request(cut), pytest.raises(OSError, match="cut"):
+            migrate(url)
+        assert rows_by_manifest(url, "spans").equals(rows)
+        assert [path for path in urls_under(f"{url}/spans") if "unfinished" in path]
+    assert migrate(url).all_manifests() == migrate(lake).all_manifests()
+    assert table_files(Path(copy_tree(url, tmp_path / "copy"))) == table_files(lake)
+    assert not urls_under(f"{url}/_graphlake/staging")
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("name", ["format-1.zip", "format-1-killed.zip", "format-2.zip", "format-2-unsafe.zip"])
+def test_other_tools_read_a_migrated_lake_right(name, tmp_path, datasets):
+    lake = unpack(name, tmp_path) / "lake"
+    migrate(lake)
+    assert_fastparquet_agrees(lake)
+    splits = rows_by_folder(lake, "graphs")["split"].replace({"valid": "validation", "none": "test"})
+    assert datasets.load_dataset(str(lake / "graphs")).num_rows == dict(splits.value_counts().rows())
+
+
+@pytest.mark.integration
+def test_the_stored_lake_has_what_fastparquet_misreads(lake):
+    assert misread_by_fastparquet(next(lake.glob("spans/*/split=valid/*"))) == ["wide", "wide_list"]
