@@ -64,6 +64,9 @@ class Staging:
             if manifest is not stored:
                 snapshot.save(self.collection, self.stage_name, with_schemas(snapshot, self.collection, manifest))
 
+    def _scratch_for(self, table: str) -> str:
+        return self.lake.private(f"retired/{self.collection}/{table}")
+
     def _carry_out(self, snapshot: Snapshot, manifest: Manifest) -> None:
         storage, leftovers = self.lake.storage, []
         staged_tables, published = storage.children(self.folder), dict(snapshot.manifests(self.collection))
@@ -71,8 +74,7 @@ class Staging:
             live, staged = self.lake.collection_folder(table, self.collection), f"{self.folder}/{table.name}"
             names = [file.name for file in manifest.files(table.name)]
             if table.name in staged_tables or storage.walk(live).files.keys() != {f"{live}/{name}" for name in names}:
-                scratch = self.lake.private(f"retired/{self.collection}/{table.name}")
-                leftovers.append(replace_folder(storage, live, names, staged, scratch))
+                leftovers.append(replace_folder(storage, live, names, staged, self._scratch_for(table.name)))
         previous = published.pop(self.stage_name, None)
         for stage, other in published.items():
             if taken := other.tables.keys() & manifest.tables.keys():
@@ -82,7 +84,9 @@ class Staging:
             of_table.remove(storage)
         for table in previous.tables.values() if previous else ():
             if table.name not in manifest.tables:
-                remove_folder(storage, self.lake.collection_folder(table, self.collection))
+                remove_folder(
+                    storage, self.lake.collection_folder(table, self.collection), self._scratch_for(table.name)
+                )
         storage.remove(f"{self.folder}/commit.json")
         storage.remove(self.folder)
 

@@ -96,7 +96,7 @@ def _add_new_files(lake: LakeFolder, outdated: list[_StageManifest]) -> _Commit 
     if not moves:
         return None
     old_files = [move.old for move in moves]
-    markers = mark(lake.storage, old_files)
+    markers = mark(lake.storage, old_files, lake.private(_WORKSPACE))
     for_each(lake.storage, lambda move: lake.storage.copy(move.content, move.new, move.size), moves)
     commit = _Commit(manifests, _relative(lake, old_files), _relative(lake, markers))
     lake.save(_COMMIT, commit)

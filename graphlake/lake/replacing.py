@@ -46,7 +46,7 @@ def replace_folder(storage: Storage, folder: str, names: Collection[str], staged
     present, ready = storage.walk(folder).files.keys(), storage.walk(staged).files
     wanted = {f"{folder}/{name}" for name in names}
     changing = present ^ wanted
-    markers = mark(storage, changing) if len(changing) > 1 else []  # One file comes or goes in one step.
+    markers = mark(storage, changing, scratch) if len(changing) > 1 else []  # One file comes or goes in one step.
 
     def copy_in(name: str) -> None:
         if info := ready.get(f"{staged}/{name}"):
@@ -56,15 +56,15 @@ def replace_folder(storage: Storage, folder: str, names: Collection[str], staged
     return Leftovers(sorted(present - wanted - set(markers)), markers)
 
 
-def remove_folder(storage: Storage, folder: str) -> None:
+def remove_folder(storage: Storage, folder: str, scratch: str) -> None:
     """Delete a table's folder, or that of one of its collections, so that no reader gets only a part of its rows."""
     files = storage.walk(folder).files.keys()
-    markers = mark(storage, files)
+    markers = mark(storage, files, scratch)
     Leftovers(sorted(files - set(markers)), markers).remove(storage)
     storage.remove(folder)
 
 
-def mark(storage: Storage, paths: Iterable[str]) -> list[str]:
+def mark(storage: Storage, paths: Iterable[str], scratch: str) -> list[str]:
     """Put markers into the folders of these files, and return the markers' paths."""
     folders = sorted({posixpath.dirname(path) for path in paths})
     # One sorts first, for a query that stops early. One sorts last, for a listing that began before the change.
@@ -73,7 +73,9 @@ def mark(storage: Storage, paths: Iterable[str]) -> list[str]:
         for folder in folders
         for edge in "0z"
     ]
-    for_each(storage, lambda marker: storage.write(marker, _MARKER_TEXT), markers)
+    # A write that is killed would leave its temporary file in the table's folder, and a copy does not.
+    storage.write(draft := f"{scratch}/marker", _MARKER_TEXT)
+    for_each(storage, lambda marker: storage.copy(draft, marker, len(_MARKER_TEXT)), markers)
     return markers
 
 

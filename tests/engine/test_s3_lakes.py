@@ -159,7 +159,7 @@ def test_manifests_name_only_objects_that_exist_wherever_publishing_is_cut(bucke
     build(path.parent, lake, stages=INGEST_ALONE)
     save(path, layout_graph(1))
     cuts = [
-        lambda operation, key: operation == "CopyObject" and "/edges/" in key,
+        lambda operation, key: operation == "CopyObject" and "/edges/" in key and "unfinished" not in key,
         lambda operation, key: operation == "PutObject" and "/manifests/" in key,
         lambda operation, key: operation == "DeleteObjects",
     ]

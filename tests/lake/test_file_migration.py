@@ -51,7 +51,7 @@ def files_in(folder, pattern="**/*"):
 
 
 def table_files(lake):
-    return files_in(lake, "[!_]*/**/*.parquet")
+    return files_in(lake, "[!_]*/**/*")
 
 
 def rows_by_folder(lake, name):
@@ -82,7 +82,8 @@ def test_every_file_is_renamed_and_only_unsafe_ones_are_written_again(lake):
     written = [path for path in files if path.stat().st_ino not in inodes]
     assert [(path.parts[-4], path.parent.name) for path in written if path.parts[-4] != "spans"] == [
         ("layout_configs", "split=test"),  # It has no runtimes.
-        ("layout_configs", "split=train"),  # The graph `wide`, and not the graph `narrow`.
+        ("layout_configs", "split=train"),  # The runtimes of both graphs here are too far apart.
+        ("layout_configs", "split=train"),
     ]
     assert [delta_columns(path) for path in written if path.parts[-4] == "spans"] == [{"step"}] * 4
     assert (faults(lake), stray_files(snapshot, [])) == ([], [])
@@ -172,7 +173,7 @@ def test_a_kill_at_any_step(lake, tmp_path, monkeypatch):
         try:
             assert rows_by_folder(killed, "spans").equals(rows), step
             assert files_in(killed, "spans/**/*") in (old, new), step
-        except pl.exceptions.PolarsError:
+        except pl.exceptions.ComputeError:
             errors += 1
         moved = killed.rename(tmp_path / "moved")
         assert migrate(moved).all_manifests() == Snapshot(LakeFolder.at(whole)).all_manifests(), step
@@ -186,7 +187,7 @@ def test_on_s3_and_cut_at_each_phase(lake, bucket, tmp_path):
     shutil.rmtree(lake / "_snapshots")
     url, rows = copy_tree(lake, f"{bucket}/lake"), rows_by_manifest(lake, "spans")
     cuts = [
-        lambda operation, key: operation == "CopyObject" and "/spans/" in key,
+        lambda operation, key: operation == "CopyObject" and "/spans/" in key and "/valid-" in key,
         lambda operation, key: operation == "PutObject" and key.endswith("/spans.json"),
         lambda operation, key: operation == "DeleteObjects",
     ]

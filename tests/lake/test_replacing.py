@@ -20,7 +20,7 @@ from tests.lakes import build, only_stages, save
 from tests.servers import before_each_request, copy_tree, urls_under
 
 INGEST = only_stages("ingest")
-UNREADABLE = (duckdb.InvalidInputException, pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError, pa.ArrowInvalid)
+UNREADABLE = (duckdb.InvalidInputException, pl.exceptions.ComputeError, pa.ArrowInvalid)
 
 
 def write_old_source(source):
@@ -165,7 +165,7 @@ def test_a_folder_that_is_being_removed_gives_all_of_its_rows_or_an_error(tmp_pa
         table = shutil.copytree(tmp_path / "lake/graphs", tmp_path / str(step))
         with monkeypatch.context() as patch, suppress(Killed):
             fail_from(patch, step, Killed())
-            remove_folder(storage_for(str(table)), str(table))
+            remove_folder(storage_for(str(table)), str(table), str(tmp_path / "scratch"))
             break
         if list(table.glob("*/*/*.parquet")):
             assert answers({"DuckDB": local_readers(table)["DuckDB"]})["DuckDB"] in (old, None), step
