@@ -105,7 +105,7 @@ def test_a_lake_follows_changes_to_files_and_archives(bucket, tmp_path):
     with storage.create(f"{source}/all.tar") as file, tarfile.open(fileobj=file, mode="w") as archive:
         archive.add(local / "layout", "layout")
     storage.write(f"{lake}/nodes/notes.txt", b"a stray file")
-    build(source, lake, stages=INGEST_ALONE)
+    build(source, lake, stages=INGEST_ALONE, allow_delete=True)
     assert_equals_a_local_run(lake, local, tmp_path, INGEST_ALONE)
     assert {url for url in urls_under(lake) if url.endswith((".parquet", ".txt"))} == files_in_manifests(lake)
 
