@@ -137,8 +137,23 @@ def test_the_reader_copes_with_an_upgrade_that_was_killed_between_collections(la
     later = with_label(TOY_SIZES)
     with pytest.raises(Killed):
         build(None, lake, stages=Registry([TOY, OTHER, replace(later.named("toy_sizes"), execute=dies)]), only=["toys"])
-    rows = Lake(lake).table("toy_sizes").sort("graph_id").collect()
-    assert (rows["label"].to_list(), rows.columns[-2:]) == (["new", "new", None], ["collection", "split"])
+    rows = Lake(lake).table("toy_sizes")
+    assert rows.filter(collection="toys").collect()["label"].to_list() == ["new", "new"]
+    with pytest.raises(GraphlakeError, match="toy_sizes of others is missing or out of date"):
+        rows.collect()
+
+
+def test_the_reader_copes_with_an_ingest_table_that_has_a_new_column_in_one_collection_only(lake):
+    def dies(task):
+        raise Killed
+
+    later = with_label(TOY_EDGES)
+    stages = [replace(stage, execute=dies) if stage.name == OTHER.name else stage for stage in later.stages]
+    with pytest.raises(Killed):
+        build(None, lake, stages=Registry(stages), only=["toys"])
+    rows = Lake(lake).table("toy_edges").collect()
+    assert set(rows.select("collection", "label").rows()) == {("toys", "new"), ("others", None)}
+    assert rows.columns[-2:] == ["collection", "split"]
 
 
 def test_a_column_that_takes_no_nulls_cannot_be_added_without_the_source(source, lake):

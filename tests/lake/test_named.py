@@ -32,7 +32,7 @@ def snapshot(lake, *arguments):
 
 def drop_a_file(source, lake, **options):
     min((source / "train").iterdir()).unlink()
-    build(source, lake, **options)
+    build(source, lake, allow_delete=True, **options)
 
 
 def test_it_outlives_later_runs(source, tmp_path):
