@@ -21,6 +21,7 @@ from graphlake.errors import GraphlakeError
 from graphlake.lake.card import renew_card
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import refuse_links_in_bookkeeping
+from graphlake.lake.replacing import remove_folder
 from graphlake.lake.schema import Table
 from graphlake.sources.catalog import save_catalog
 from graphlake.sources.gaps import save_gaps
@@ -113,7 +114,7 @@ class Session:
         if name not in derived:
             known = ", ".join(derived) or "none"
             raise GraphlakeError(f"{name} is no table of a plugin that is not loaded. Those are: {known}.")
-        self.lake.storage.remove(self.lake.table_folder(derived[name]))
+        remove_folder(self.lake.storage, self.lake.table_folder(derived[name]), self.lake.private("retired/removed"))
         for collection in snapshot.collections:
             if stage := snapshot.writer_of(collection, name):
                 snapshot.save(collection, stage, snapshot.manifests(collection)[stage].without({name}))

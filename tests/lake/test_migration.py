@@ -1,11 +1,13 @@
 """Lakes of format version 1 keep every value, with or without their source, wherever a run on them is killed."""
 
+import functools
 import itertools
 import json
 import math
 import zipfile
 from pathlib import Path
 
+import numba
 import numpy as np
 import polars as pl
 import pytest
@@ -21,9 +23,16 @@ NAMES = [declared.name for declared in STAGES.public_tables if declared.name not
 """The tables of version 1."""
 
 
+@functools.cache
+def _set_up_numba():
+    """Its first compilation looks up NumPy's functions, and must find the real ones."""
+    numba.njit(lambda: 0)()
+
+
 @pytest.fixture(autouse=True)
 def logarithm_of_the_stored_lakes(monkeypatch):
     """They were written with the C library's. With AVX-512, NumPy uses its own, which differs in the last bit."""
+    _set_up_numba()
     monkeypatch.setattr(np, "log1p", np.vectorize(math.log1p, otypes=[np.float64]))
 
 
