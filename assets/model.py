@@ -11,6 +11,7 @@ import dagster as dg
 from pydantic import Field
 
 from graphlake.assets.lineage import Lineage
+from graphlake.assets.own_models import mark_as_own, may_replace
 from graphlake.assets.resource import LAKE, access_in, tags_of
 from graphlake.errors import GraphlakeError, require_extra
 from graphlake.hlo.collections import TPU_COLLECTIONS
@@ -19,7 +20,14 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.reader.lake import Lake
 from graphlake.storage import is_url
 from graphlake.tables.normalizers import NORMALIZERS
-from graphlake.training.defaults import DEFAULT_STEPS, RANKER, TORCH_MODULES, NothingToTrainError, models_folder
+from graphlake.training.defaults import (
+    DEFAULT_STEPS,
+    RANKER,
+    TORCH_MODULES,
+    NothingToTrainError,
+    ResultExistsError,
+    models_folder,
+)
 from graphlake.training.inputs import ModelInputs, training_splits
 from graphlake.training.model_folder import Experiment, ModelFolder
 
@@ -29,6 +37,8 @@ _HEARTBEAT_SECONDS = 8
 
 
 class RankerConfig(dg.Config):
+    """The options of `graphlake train`."""
+
     steps: int = Field(DEFAULT_STEPS, ge=1, description="Training steps, each on some configs of one graph.")
     seed: int = Field(0, ge=0, description="For the first weights and for sampling.")
     out: str | None = Field(None, description="Where to write. By default, _graphlake/models in the lake.")
@@ -36,6 +46,7 @@ class RankerConfig(dg.Config):
     fold: int | None = Field(None, ge=0, description="Validate on this fold of train and valid; train on the rest.")
     device: str = Field("cpu", description="For torch, such as cuda.")
     resume: bool = Field(False, description="Go on from the last checkpoint, where there is one.")
+    overwrite: bool = Field(False, description="Replace a model that was trained by hand, or with other options.")
     trained: str | None = Field(None, description="Train nothing, and only record the model in this folder.")
 
 
@@ -60,14 +71,54 @@ def ranker_asset(lineage: Lineage) -> dg.AssetsDefinition:
                 model = ModelFolder(Path(config.trained)) if config.trained else _train(lake, collection, config)
             yield dg.MaterializeResult(metadata=_metadata_of(model))
         except NothingToTrainError as reason:
-            context.log.warning(f"Skipped. {reason}")
-            skipped = {SKIPPED: str(reason)}
-            if "dagster/backfill" in context.run.tags:  # A backfill counts a partition without one as failed.
-                yield dg.MaterializeResult(metadata=skipped)
-            else:
-                context.log_event(dg.AssetObservation(context.asset_key, None, skipped, context.partition_key))
+            yield from _skip(context, str(reason))
+        except ResultExistsError as reason:
+            yield from _skip(context, f"{reason} In Dagster, these options are fields of the run's config.")
+            _record_if_unknown(context, ModelFolder(_out(lake, config) / _experiment(collection, config).name))
 
     return ranker
+
+
+def _skip(context: dg.AssetExecutionContext, reason: str) -> Iterator[dg.MaterializeResult[None]]:
+    context.log.warning(f"Skipped. {reason}")
+    if "dagster/backfill" not in context.run.tags:
+        context.log_event(dg.AssetObservation(context.asset_key, None, {SKIPPED: reason}, context.partition_key))
+        return
+    # A backfill counts a partition without a materialization as failed. But the UI shows the latest one, so the
+    # trained model is reported again after it: this collection's, or else the latest.
+    models = _trained_models(context)
+    yield dg.MaterializeResult(metadata={SKIPPED: reason})
+    if models:
+        context.instance.report_runless_asset_event(models.get(context.partition_key) or [*models.values()][-1])
+
+
+def _trained_models(context: dg.AssetExecutionContext) -> dict[str | None, dg.AssetMaterialization]:
+    """The history's latest event of each collection that has a model, with the latest of all last."""
+    key, instance = context.asset_key, context.instance
+    records = [
+        record
+        for collection in instance.get_materialized_partitions(key)
+        for record in instance.fetch_materializations(dg.AssetRecordsFilter(key, [collection]), limit=1).records
+    ]
+    events = (record.asset_materialization for record in sorted(records, key=lambda record: record.storage_id))
+    return {event.partition: event for event in events if event and SKIPPED not in event.metadata}
+
+
+def _record_if_unknown(context: dg.AssetExecutionContext, model: ModelFolder) -> None:
+    """`graphlake train` records its models only in the lake's own history, and this may be another."""
+    is_finished = all(path.exists() for path in (model.record, model.scores, model.submission))
+    if is_finished and context.partition_key not in _trained_models(context):
+        event = dg.AssetMaterialization(context.asset_key, None, _metadata_of(model), context.partition_key)
+        context.instance.report_runless_asset_event(event)
+
+
+def _experiment(collection: str, config: RankerConfig) -> Experiment:
+    collections = tuple(name for name in TPU_COLLECTIONS if name in {collection, *config.together_with})
+    return Experiment(collections, config.steps, config.seed, config.fold)
+
+
+def _out(lake: LakeFolder, config: RankerConfig) -> Path:
+    return Path(config.out or models_folder(lake))
 
 
 def _train(folder: LakeFolder, collection: str, config: RankerConfig) -> ModelFolder:
@@ -75,8 +126,8 @@ def _train(folder: LakeFolder, collection: str, config: RankerConfig) -> ModelFo
         raise NothingToTrainError(f"{collection} has no configs to rank.")
     collections, needed = {collection, *config.together_with}, training_splits(config.fold)
     held = Lake(folder.root).splits() if folder.exists else {}
-    for name in (name for name in sorted(collections) if not set(needed) & set(held.get(name, ()))):
-        raise NothingToTrainError(f"The lake has no {' or '.join(needed)} split of {name}.")
+    if lacking := [name for name in sorted(collections) if not set(needed) & set(held.get(name, ()))]:
+        raise NothingToTrainError(f"The lake has no {' or '.join(needed)} split of {lacking[0]}.")
     try:
         require_extra("torch", *TORCH_MODULES)
     except GraphlakeError as error:
@@ -86,10 +137,12 @@ def _train(folder: LakeFolder, collection: str, config: RankerConfig) -> ModelFo
     def report(progress: str) -> None:
         print(f"{experiment.name}: {progress}", file=sys.stderr)
 
-    ordered = tuple(name for name in TPU_COLLECTIONS if name in collections)
-    experiment = Experiment(ordered, config.steps, config.seed, config.fold)
-    inputs, out = ModelInputs.of(Lake(folder.root), experiment), Path(config.out or models_folder(folder))
-    return train_reference(inputs, out, report, device=config.device, resume=config.resume)
+    experiment, out = _experiment(collection, config), _out(folder, config)
+    inputs, overwrite = ModelInputs.of(Lake(folder.root), experiment), config.overwrite or may_replace(out, experiment)
+    model = train_reference(inputs, out, report, device=config.device, resume=config.resume, overwrite=overwrite)
+    if overwrite or not config.resume:  # Otherwise it may have gone on with a user's training.
+        mark_as_own(model)
+    return model
 
 
 def _metadata_of(model: ModelFolder) -> dict[str, Any]:
