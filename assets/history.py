@@ -1,30 +1,27 @@
 """Keeping Dagster's history in step with the lake, whoever changed that and wherever the history began."""
 
 import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
 import dagster as dg
-from dagster._core.definitions.asset_checks import asset_check_evaluation
 
+from graphlake.assets.check_results import CheckResults
 from graphlake.assets.lineage import Lineage
-from graphlake.assets.results import Metadata, facts_of, observation_of, totals_of, verdict_of, views_of
-from graphlake.engine.checks import Check, named_findings
+from graphlake.assets.results import NO_INPUT, Metadata, facts_of, observation_of, totals_of, views_in, views_of
 from graphlake.engine.format import Format
+from graphlake.engine.stage import Stage
 from graphlake.engine.survey import Survey
 from graphlake.lake.manifest import version_of
 from graphlake.lake.schema import Table
 from graphlake.util.digest import digest_of
 
-Target = asset_check_evaluation.AssetCheckEvaluationTargetMaterializationData
-Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
-Send = Callable[[Event], None]
+Send = Callable[[dg.AssetMaterialization | dg.AssetObservation], None]
 
 _VERSION_TAG = "dagster/data_version"
 _STATE_TAG = "graphlake/state"
-_NO_INPUT = version_of([])
+_EMPTY_VERSION = version_of([])
 
 
 class _Told(NamedTuple):
@@ -34,27 +31,53 @@ class _Told(NamedTuple):
 
 
 class History:
+    """Reports the lake's sources and tables to a Dagster instance. Its `checks` report the check results."""
+
     def __init__(self, instance: dg.DagsterInstance, lineage: Lineage, survey: Survey) -> None:
         self._instance, self._lineage, self._survey = instance, lineage, survey
         self._partitions_of = cache(instance.get_materialized_partitions)
         self._observation_of = cache(partial(observation_of, survey))
         self._totals_of = cache(partial(totals_of, survey))
-        self._stand_in_id = str(uuid.uuid4())
+        self._send: Send = instance.report_runless_asset_event
         self._told: dict[tuple[str, str], _Told] = {}
         self._pointer, self._newer_than_pointer = "0", set[str]()
+        self.checks = CheckResults(instance, lineage, survey, self._is_current)
 
     def catch_up(self, collections: Iterable[str], tables: Sequence[Table] | None = None) -> None:
         """Report, outside any run, the sources and those current tables of which the history says something else."""
         self.report(self._behind(list(collections), tables), self._send)
 
-    def catch_up_briefly(self, seconds: float) -> bool:
-        """For a tick: without samples and plots, which read the tables. Returns whether the time was enough."""
-        deadline = time.monotonic() + seconds
+    def catch_up_briefly(self, deadline: float) -> bool:
+        """Catch up without reading a table, as a tick must. Return whether that was done by the deadline."""
         for table, collection in self._behind(self._survey.registry.collections):
             if time.monotonic() > deadline:
                 return False
-            self.report([(table, collection)], self._send, views=False)
+            self.report([(table, collection)], self._send, may_read=False)
         return True
+
+    def show_rows_in_overviews(self, *, in_tick: bool) -> None:
+        """Where a table's latest event is of a collection without rows, report its largest collection again.
+
+        An asset's overview shows only the latest event, and would have no sample and a row count of 0. A tick may be
+        in an instance where other assets follow each event, so it does this only for a collection without input.
+        """
+        snapshot, tables = self._survey.snapshot, {self._lineage.key(t.name): t for t in self._lineage.tables}
+        stale = cache(lambda collection: self._survey.planner(collection).stale_stages())
+        for key, event in self._instance.get_latest_materialization_events(tables).items():
+            metadata = event.asset_materialization.metadata if event and event.asset_materialization else {}
+            is_empty = "dagster/row_count" in metadata and metadata["dagster/row_count"].value == 0
+            if not (NO_INPUT in metadata if in_tick else is_empty):
+                continue
+            table = tables[key]
+            rows = {
+                name: manifest.rows(table.name)
+                for name in self._survey.registry.collections
+                if (manifest := snapshot.manifest_of(name, table.name))
+                and manifest.rows(table.name)
+                and self._writer_is_current(table, name, stale(name))
+            }
+            if rows:
+                self.report([(table, max(rows, key=rows.__getitem__))], self._send, may_read=not in_tick)
 
     def report_what_has_no_input(self) -> None:
         """Before the runs, since an asset's overview shows its latest event."""
@@ -68,8 +91,7 @@ class History:
         stale = cache(lambda collection: survey.planner(collection).stale_stages())
 
         def is_current(table: Table, collection: str) -> bool:
-            writer = survey.registry.lineups[collection].writer_of(table)
-            return if_current and not survey.unread(collection) and writer not in stale(collection)
+            return if_current and self._writer_is_current(table, collection, stale(collection))
 
         for its_format in survey.registry.formats:
             for collection in sorted(collections, key=lambda name: self._has_input(its_format.graphs, name)):
@@ -80,13 +102,12 @@ class History:
                 if is_behind and (not self._has_input(table, name) or is_current(table, name)):
                     yield table, name
 
-    def _send(self, event: Event) -> None:
-        if not isinstance(event, dg.AssetCheckEvaluation):
-            self._instance.report_runless_asset_event(event)
-            return
-        # Dagster keeps one result of a check for each run id and partition, so it would take only one without a run.
-        kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION.value
-        self._instance.report_dagster_event(dg.DagsterEvent(kind, "", event_specific_data=event), self._stand_in_id)
+    def _is_current(self, table: Table, collection: str) -> bool:
+        return self._writer_is_current(table, collection, self._survey.planner(collection).stale_stages())
+
+    def _writer_is_current(self, table: Table, collection: str, stale: list[Stage]) -> bool:
+        writer = self._survey.registry.lineups[collection].writer_of(table)
+        return not self._survey.unread(collection) and writer not in stale
 
     def _has_input(self, table: Table, collection: str) -> bool:
         survey, lineup = self._survey, self._survey.registry.lineups[collection]
@@ -106,34 +127,27 @@ class History:
             send(dg.AssetObservation(key, None, metadata | self._totals_of(its_format), collection, tags))
             self._note(its_format.source, collection, told)
 
-    def report(self, tables: Iterable[tuple[Table, str]], send: Send, *, views: bool = True) -> None:
-        """Each in a collection, as the lake has it, and then what their checks found."""
-        findings = []
+    def report(self, tables: Iterable[tuple[Table, str]], send: Send, *, may_read: bool = True) -> None:
+        """Report each table of a collection as the lake has it."""
         for table, collection in tables:
-            key, metadata = self._lineage.key(table.name), self.metadata(table, collection, views=views)
+            key, metadata = self._lineage.key(table.name), self.metadata(table, collection, may_read=may_read)
             send(dg.AssetMaterialization(key, None, metadata, collection, self.tags(table, collection)))
-            manifest = self._survey.snapshot.manifest_of(collection, table.name)
-            found = partial(named_findings, self._survey.lake, collection, manifest.shards if manifest else [])
-            findings += [(check, collection, found(check)) for check in self._lineage.checks_of(table)]
-        self.report_checks(findings, send)
 
-    def report_checks(self, findings: Iterable[tuple[Check, str, list[str]]], send: Send) -> None:
-        """Of each collection's latest materialization. A check shows its last result, so failures go last."""
-
-        @cache
-        def target_of(key: dg.AssetKey, collection: str) -> Target | None:
-            latest = self._instance.fetch_materializations(dg.AssetRecordsFilter(key, [collection]), limit=1).records
-            return next((Target(storage_id=r.storage_id, run_id=r.run_id, timestamp=r.timestamp) for r in latest), None)
-
-        for check, collection, found in sorted(findings, key=lambda each: bool(each[2])):
-            key, verdict = self._lineage.key(check.table.name), verdict_of(check, found)
-            target = target_of(key, collection)
-            send(dg.AssetCheckEvaluation(key, target_materialization_data=target, partition=collection, **verdict))
-
-    def metadata(self, table: Table, collection: str, *, views: bool = True) -> Metadata:
+    def metadata(self, table: Table, collection: str, *, may_read: bool = True) -> Metadata:
+        """Without `may_read`, the sample and the plots are those of the last event, if the rows are still the same."""
         facts, home = facts_of(self._survey, collection, table), self._lineage.home_of(table)
-        is_shown = views and self._has_input(table, collection)
-        return facts | views_of(self._survey.snapshot, collection, table, home) if is_shown else facts
+        if not self._has_input(table, collection):
+            return facts
+        if may_read:
+            return facts | views_of(self._survey.snapshot, collection, table, home)
+        if self._last(table.name, collection).version != self._due(table, collection).version:
+            return facts
+        wanted = dg.AssetRecordsFilter(self._lineage.key(table.name), [collection])
+        [last] = self._instance.fetch_materializations(wanted, limit=1).records
+        return facts | views_in(last.asset_materialization) if last.asset_materialization else facts
+
+    def has_event(self, table: Table, collection: str) -> bool:
+        return self._last(table.name, collection) != _Told()
 
     def tags(self, table: Table, collection: str) -> dict[str, str]:
         """For a table's next event: its version, and that it is as fresh as all that the history has of its inputs.
@@ -159,7 +173,7 @@ class History:
     def _due(self, table: Table, collection: str) -> _Told:
         manifest = self._survey.snapshot.manifest_of(collection, table.name)
         state = digest_of(self._lineage.home_of(table).version, self._input_versions(table, collection))
-        return _Told(manifest.version if manifest else _NO_INPUT, state)
+        return _Told(manifest.version if manifest else _EMPTY_VERSION, state)
 
     def _input_versions(self, table: Table, collection: str) -> dict[str, str]:
         home = self._lineage.home_of(table)

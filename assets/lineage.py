@@ -6,8 +6,8 @@ from functools import cache
 
 import dagster as dg
 
-from graphlake.engine.checks import Check
 from graphlake.engine.format import Format
+from graphlake.engine.recheck import TableCheck, state_checks_of
 from graphlake.engine.registry import Registry
 from graphlake.engine.stage import Stage
 from graphlake.lake.schema import Table
@@ -27,12 +27,16 @@ class Lineage:
             for table in registry.tables
         }
         self.inputs_of = cache(self._inputs_of)
+        self._state_checks = {table.name: state_checks_of(table) for table in registry.tables}
         self.ops = [stage for stage in registry.stages if self.tables_of(stage)]
         """The stages that have assets, each after those upstream of it."""
         self.tables = [table for stage in self.ops for table in self.tables_of(stage)]
 
     def key(self, asset: str) -> dg.AssetKey:
         return dg.AssetKey([*self._prefix, asset])
+
+    def check_key(self, check: TableCheck) -> dg.AssetCheckKey:
+        return dg.AssetCheckKey(self.key(check.table.name), check.name)
 
     def name(self, name: str) -> str:
         """Of a job, op, group, sensor, schedule or resource."""
@@ -48,9 +52,10 @@ class Lineage:
     def tables_of(self, stage: Stage) -> list[Table]:
         return [table for table in stage.public_tables if self.home_of(table) is stage]
 
-    def checks_of(self, table: Table) -> list[Check]:
+    def checks_of(self, table: Table) -> list[TableCheck]:
         checks = (check for writer in self.registry.writers_of(table) for check in writer.all_checks)
-        return list({check.key: check for check in checks if check.table.name == table.name}.values())
+        of_rows = {check.key: check for check in checks if check.table.name == table.name}
+        return [*of_rows.values(), *self._state_checks[table.name]]
 
     def input_names(self, stage: Stage) -> list[str]:
         """Of the assets right before its own: sources and tables."""

@@ -53,7 +53,7 @@ class LakeResource(dg.ConfigurableResource[LakeAccess]):
     scheduler: str | None = Field(
         default=None, description="A Dask scheduler's address. Its workers replace the local ones."
     )
-    allow_delete: bool = Field(default=False, description="Remove the graphs of a split that has vanished as a whole.")
+    allow_delete: bool = Field(default=False, description="Remove the graphs whose source files are missing.")
     keep_unused_inputs: bool | None = Field(default=None, description="For pruning. By default, as the lake remembers.")
     folds: int | None = Field(default=None, description="Cross-validation folds. By default, as the lake remembers.")
     fail_on_rejected: bool = Field(default=False, description="Fail a run, after publishing, if files are rejected.")
@@ -88,17 +88,27 @@ class LakeResource(dg.ConfigurableResource[LakeAccess]):
                 context.instance.add_run_tags(run.run_id, tags_of(lake))
             workers = workers_for(lake, request, self.workers, self.scheduler, observer)
             with open_session(lake, lineage.registry, request, workers, observer) as session:
-                yield session, (history := History(context.instance, lineage, session.survey))
-                for error in session.survey.source_errors if session.has_built else ():
-                    observer.warn(error)
-                for collection, stages in session.left_behind() if session.has_built else ():
-                    for stage in stages:
-                        session.build(stage, collection).raise_if_failed()
-                    history.catch_up([collection])
+                history = History(context.instance, lineage, session.survey)
+                try:
+                    yield session, history
+                    if session.has_built:
+                        _finish(session, history, observer)
+                finally:
+                    history.checks.correct(run)
 
         with ExitStack() as stack:
             open_once = cache(lambda lineage: stack.enter_context(opened(lineage)))
             yield LakeAccess(lake, request, open_once, self.fail_on_rejected)
+
+
+def _finish(session: Session, history: History, observer: Observer) -> None:
+    """End a run that succeeded: warn of sources that are away, and build the collections that must follow."""
+    for error in session.survey.source_errors:
+        observer.warn(error)
+    for collection, stages in session.left_behind():
+        for stage in stages:
+            session.build(stage, collection).raise_if_failed()
+        history.catch_up([collection])
 
 
 def tags_of(lake: LakeFolder) -> dict[str, str]:

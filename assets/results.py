@@ -1,13 +1,12 @@
 """What Dagster is told of a table, of a check and of a source."""
 
-import re
 from typing import Any
 
 import dagster as dg
 
 from graphlake.assets.charts import bar_chart
-from graphlake.engine.checks import Check
 from graphlake.engine.format import Format
+from graphlake.engine.recheck import StateCheck, TableCheck
 from graphlake.engine.stage import Stage
 from graphlake.engine.survey import Survey
 from graphlake.lake.parquet import ShardReader
@@ -15,10 +14,12 @@ from graphlake.lake.schema import Table
 from graphlake.lake.snapshot import Snapshot, StoredFile
 from graphlake.lake.splits import SPLITS
 from graphlake.util.digest import digest_of
-from graphlake.util.text import counted, listed, markdown_text, printable
+from graphlake.util.text import counted, markdown_text, printable
 
 Metadata = dict[str, Any]
 
+NO_INPUT = "no_input"
+"""The metadata that says why a partition is empty."""
 _SAMPLE_ROWS, _SAMPLE_COLUMNS, _SAMPLE_LIST_ITEMS = 5, 14, 8
 _FINDINGS_SHOWN = 50
 
@@ -37,9 +38,12 @@ def facts_of(survey: Survey, collection: str, table: Table) -> Metadata:
     snapshot, lineup = survey.snapshot, survey.registry.lineups[collection]
     files = [file.record for file in snapshot.files(collection, table.name)]
     manifests = (snapshot.manifest_of(each, table.name) for each in snapshot.collections)
+    rows, all_rows = sum(file.rows for file in files), sum(each.rows(table.name) for each in manifests if each)
     facts: Metadata = {
-        "dagster/partition_row_count": sum(file.rows for file in files),
-        "dagster/row_count": sum(manifest.rows(table.name) for manifest in manifests if manifest),
+        # The UI plots every number by collection. So both counts are the collection's, and the total is text.
+        "dagster/row_count": rows,
+        "dagster/partition_row_count": rows,
+        "whole_table": counted(all_rows, "row"),
         "size_bytes": sum(file.size for file in files),
         "files": len(files),
     }
@@ -47,9 +51,9 @@ def facts_of(survey: Survey, collection: str, table: Table) -> Metadata:
         facts["dagster/uri"] = printable(snapshot.lake.collection_folder(table, collection))
     ingested = snapshot.manifest_of(collection, survey.registry.format_of[collection].graphs.name)
     if lineup.writer_of(table) not in lineup.stages:
-        return {"no_input": f"The files of {collection} give no rows of this table."} | facts
-    if not (facts["dagster/partition_row_count"] or (ingested and ingested.shards)):
-        return {"no_input": f"No source has files of {collection}."} | facts
+        return {NO_INPUT: f"The files of {collection} give no rows of this table."} | facts
+    if not (rows or (ingested and ingested.shards)):
+        return {NO_INPUT: f"No source has files of {collection}."} | facts
     return facts
 
 
@@ -62,6 +66,11 @@ def views_of(snapshot: Snapshot, collection: str, table: Table, stage: Stage) ->
     paths = {t.name: [file.path for file in snapshot.files(collection, t.name)] for t in stage.writes if plots}
     with ShardReader(paths) as rows:
         return {"sample": sample} | {plot.name: bar_chart(plot.title, plot.bars(rows)) for plot in plots}
+
+
+def views_in(event: dg.AssetMaterialization) -> Metadata:
+    """The sample and the plots that an earlier event holds."""
+    return {name: value for name, value in event.metadata.items() if isinstance(value, dg.MarkdownMetadataValue)}
 
 
 def _sample(table: Table, file: StoredFile) -> dg.MarkdownMetadataValue:
@@ -81,27 +90,31 @@ def _cell(value: object) -> str:
     return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def verdict_of(check: Check, findings: list[str]) -> dict[str, Any]:
+def verdict_of(check: TableCheck, findings: list[str]) -> dict[str, Any]:
     """The arguments of a check's result."""
+    is_error = check.is_error if isinstance(check, StateCheck) else check.blocking
     verdict = {
         "check_name": check.name,
         "passed": not findings,
-        "severity": dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
+        "severity": dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
         "metadata": {"findings": len(findings), **({"first_finding": printable(findings[0])} if findings else {})},
     }
     if not findings:
         return verdict
-    # The UI shows this as Markdown in one place and as it is in another. A code block reads the same in both.
-    lines = listed(findings, _FINDINGS_SHOWN, printable, as_lines=True)
-    rest = f"; the table {check.table.name} has all" * (len(findings) > _FINDINGS_SHOWN and not check.blocking)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
-    return verdict | {"description": f"{counted(len(findings), 'finding')}:\n{fence}{lines}{rest}\n{fence}"}
+    lines = [f"• {printable(finding)}" for finding in findings[:_FINDINGS_SHOWN]]
+    if left_out := len(findings) - len(lines):
+        is_in_table = not (is_error or isinstance(check, StateCheck))
+        lines.append(f"and {left_out:,} more" + (f"; the table {check.table.name} has all" if is_in_table else ""))
+    # The UI shows this as Markdown in one place, and in another as plain text without its line breaks. An indented
+    # code block keeps a file's name as it is in the first, and has no marks that would show in the second.
+    block = "\n".join(f"    {line}" for line in lines)
+    return verdict | {"description": f"{counted(len(findings), 'finding')}:\n\n{block}"}
 
 
 def observation_of(survey: Survey, its_format: Format, collection: str) -> tuple[str, Metadata]:
     """The data version and the metadata of a format's files in a collection."""
     if collection not in its_format.collections:
-        return digest_of(), {"no_input": f"{collection} is read from other files.", "files": 0, "size_bytes": 0}
+        return digest_of(), {NO_INPUT: f"{collection} is read from other files.", "files": 0, "size_bytes": 0}
     catalog, on_disk = survey.intake(collection).catalog, survey.scan.on_disk
     unread = survey.unread(collection)
     version = digest_of(
@@ -113,7 +126,7 @@ def observation_of(survey: Survey, its_format: Format, collection: str) -> tuple
     metadata: Metadata = {"files": len(sizes), "size_bytes": sum(sizes.values())}
     if unread:
         return version, metadata | {"files_to_read": len(unread)}
-    return version, metadata if sizes else {"no_input": f"No source has files of {collection}."} | metadata
+    return version, metadata if sizes else {NO_INPUT: f"No source has files of {collection}."} | metadata
 
 
 def totals_of(survey: Survey, its_format: Format) -> Metadata:

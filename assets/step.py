@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from graphlake.assets.check_results import Result
 from graphlake.assets.lineage import Lineage
 from graphlake.assets.resource import access_in
 from graphlake.assets.results import column_schema, verdict_of
 from graphlake.engine.builder import Build
-from graphlake.engine.checks import Check, named_findings
-from graphlake.engine.recheck import recheck
+from graphlake.engine.checks import named_findings
+from graphlake.engine.recheck import StateCheck, TableCheck, recheck, recorded_findings
 from graphlake.engine.registry import Lineup
 from graphlake.engine.rejections import REJECTED_FILES, rejections_in
 from graphlake.engine.stage import Stage
@@ -49,12 +50,13 @@ class Step:
         context, survey = self._context, self._session.survey
         collections = [context.partition_key] if context.has_partition_key else survey.registry.collections
         checks = self._selected_checks(self._tables)
-        by_collection = {name: recheck(survey.planner(name), checks, self._session.workers) for name in collections}
+        by_collection = {name: recheck(survey, name, checks, self._session.workers) for name in collections}
         if context.has_partition_key:
             yield from (self._result(*each) for each in by_collection[context.partition_key].items())
             return
-        results = [(check, name, found[check]) for name, found in by_collection.items() for check in checks]
-        self._history.report_checks(results, context.log_event)
+        results = [Result(check, name, found[check]) for name, found in by_collection.items() for check in checks]
+        for event in self._history.checks.evaluations(results):
+            context.log_event(event)
         for check in checks:
             yield self._result(
                 check, [f"{name}: {each}" for name, found in by_collection.items() for each in found[check]]
@@ -63,17 +65,31 @@ class Step:
     def _results(self, build: Build, tables: list[Table]) -> Results:
         collection, history = build.collection, self._history
         for table in (table for table in tables if self._is_selected(table) and not build.failures):
-            tags = history.tags(table, collection)
-            yield dg.MaterializeResult(
-                asset_key=self._lineage.key(table.name),
-                metadata={"dagster/column_schema": column_schema(table)}
-                | history.metadata(table, collection)
-                | {"shards_computed": build.executed},
-                data_version=dg.DataVersion(build.manifest.version),
-                tags=tags,
-            )
-        for check in self._selected_checks(tables):
-            yield self._result(check, named_findings(build.snapshot.lake, collection, build.manifest.shards, check))
+            key, metadata = self._lineage.key(table.name), history.metadata(table, collection)
+            # The asset's definition has the columns. They outweigh all else, so only a first event repeats them.
+            if not history.has_event(table, collection):
+                metadata["dagster/column_schema"] = column_schema(table)
+            # The metadata of a result would be stored a second time, with the step's output.
+            self._context.add_asset_metadata(metadata | {"shards_computed": build.executed}, key)
+            version = dg.DataVersion(build.manifest.version)
+            yield dg.MaterializeResult(asset_key=key, data_version=version, tags=history.tags(table, collection))
+        selected = self._selected_checks(tables)
+        checks = [check for table in tables for check in self._lineage.checks_of(table)]
+        for check in selected:
+            yield self._result(check, self._findings(build, check))
+        # The engine runs every check, selected or not. One that is not selected costs the history half as much.
+        has_failed = bool(build.failures)
+        others = (check for check in checks if check not in selected and (has_failed or self._is_selected(check.table)))
+        history.checks.file(
+            [Result(each, collection, self._findings(build, each)) for each in others], self._context.run
+        )
+        history.checks.keep_warnings_visible(checks, collection, self._context.run)
+
+    def _findings(self, build: Build, check: TableCheck) -> list[str]:
+        """The build's own findings, since a build that failed has left none in the lake."""
+        if isinstance(check, StateCheck):
+            return recorded_findings(self._session.survey, build.collection, check)
+        return named_findings(build.snapshot.lake, build.collection, build.manifest.shards, check)
 
     def _report_other_changes(self, collection: str, before: dict[tuple[str, str], Manifest | None]) -> None:
         """A stage publishes all its tables together, and may bring a sister collection along."""
@@ -118,10 +134,10 @@ class Step:
     def _is_selected(self, table: Table) -> bool:
         return self._lineage.key(table.name) in self._context.selected_asset_keys
 
-    def _selected_checks(self, tables: list[Table]) -> list[Check]:
+    def _selected_checks(self, tables: list[Table]) -> list[TableCheck]:
         selected, lineage = self._context.selected_asset_check_keys, self._lineage
         checks = (check for table in tables for check in lineage.checks_of(table))
-        return [check for check in checks if dg.AssetCheckKey(lineage.key(check.table.name), check.name) in selected]
+        return [check for check in checks if lineage.check_key(check) in selected]
 
-    def _result(self, check: Check, findings: list[str]) -> dg.AssetCheckResult:
+    def _result(self, check: TableCheck, findings: list[str]) -> dg.AssetCheckResult:
         return dg.AssetCheckResult(asset_key=self._lineage.key(check.table.name), **verdict_of(check, findings))

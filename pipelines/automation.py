@@ -31,6 +31,8 @@ class _Cursor(msgspec.Struct):
     """When a run was requested, by the state of the collection that called for it."""
     reported: str = ""
     """The state of the lake when the history last caught up with it."""
+    checked: str = ""
+    """The state of the runs when the check results were last corrected."""
 
 
 def require_schedule(cron: str | None, timezone: str | None) -> None:
@@ -92,9 +94,7 @@ def source_sensor(lake: LakeResource, lineage: Lineage, interval_seconds: int, t
             yield _skip(context, error)
             return
         states = {collection: glance.state_of(collection) for collection in lineage.registry.collections}
-        if cursor.reported != (state_of_all := digest_of(states)):
-            is_done = History(context.instance, lineage, glance.survey).catch_up_briefly(_REPORTING_SECONDS)
-            cursor.reported = state_of_all if is_done else ""
+        _report(History(context.instance, lineage, glance.survey), cursor, digest_of(states), runs.last_change())
 
         asked, holds = {}, []
         for collection in glance.due:
@@ -104,11 +104,23 @@ def source_sensor(lake: LakeResource, lineage: Lineage, interval_seconds: int, t
             else:
                 yield glance.run_request(collection)
             asked[states[collection]] = earlier if hold else time.time()
-        context.update_cursor(msgspec.json.encode(_Cursor(asked, cursor.reported)).decode())
+        context.update_cursor(msgspec.json.encode(_Cursor(asked, cursor.reported, cursor.checked)).decode())
         if len(holds) == len(glance.due):
             yield glance.skip_reason(holds)
 
     return source_changes
+
+
+def _report(history: History, cursor: _Cursor, lake_state: str, runs_state: str) -> None:
+    """Tell the instance what it does not know of the lake, as far as the time allows, and note that in the cursor."""
+    deadline = time.monotonic() + _REPORTING_SECONDS
+    if cursor.reported != lake_state:
+        cursor.checked = ""
+        cursor.reported = lake_state if history.catch_up_briefly(deadline) else ""
+    # A run that was cancelled or killed may leave the lake as it was, and its checks without results.
+    if cursor.reported and cursor.checked != runs_state:
+        history.show_rows_in_overviews(in_tick=True)
+        cursor.checked = runs_state if history.checks.correct(None, deadline) else ""
 
 
 def _hold(glance: Glance, runs: LakeRuns, collection: str, asked: float, zone: zoneinfo.ZoneInfo) -> str | None:

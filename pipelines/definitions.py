@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterable, Sequence
 
+import click
 import dagster as dg
 
 from graphlake.assets.lineage import Lineage
 from graphlake.assets.resource import LakeResource
+from graphlake.errors import GraphlakeError
 from graphlake.pipelines.automation import DEFAULT_CRON, daily_schedule, require_schedule, source_sensor
 from graphlake.pipelines.jobs import build_defs
 from graphlake.registry import Plugin, load_registry
@@ -36,12 +38,21 @@ def definitions_for(
     )
 
 
+def _is_set(variable: str) -> bool:
+    """Read a yes or a no as the command line does."""
+    try:
+        return bool(click.BOOL(os.environ.get(variable) or "no"))
+    except click.BadParameter:
+        raise GraphlakeError(f"{variable} must be 1 or 0, not {os.environ[variable]!r}.") from None
+
+
 def _from_environment() -> dg.Definitions:
     source = os.environ.get("GRAPHLAKE_SOURCE")
     lake = LakeResource(
         path=absolute(os.environ.get("GRAPHLAKE_LAKE") or "lake"),
         source=absolute(source) if source else None,
         scheduler=os.environ.get("GRAPHLAKE_SCHEDULER") or None,
+        allow_delete=_is_set("GRAPHLAKE_ALLOW_DELETE"),
         settle_seconds=float(os.environ.get("GRAPHLAKE_SETTLE_SECONDS", 10)),
     )
     ours = definitions_for(

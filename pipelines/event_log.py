@@ -33,8 +33,8 @@ class QuickEventLog:
         self._latest: dict[dg.AssetKey, dict[str | None, dg.EventLogRecord]] = defaultdict(dict)
         """The materializations that were written here, by partition, with the latest last."""
         self._blank: sqlite3.Connection | None = None
+        self._engines: dict[str, sqlalchemy.Engine] = {}
         if hasattr(self._log, "conn_string_for_shard"):
-            self._engine_for = functools.cache(self._new_engine)
             log.has_table = functools.cache(log.has_table)
             log.index_connection, log.run_connection = functools.partial(self._connection, _INDEX), self._connection
             for name in ("store_event", "fetch_materializations", "get_asset_records", "get_latest_tags_by_partition"):
@@ -46,6 +46,12 @@ class QuickEventLog:
             with self._engine_for(run_id).begin() as connection:
                 connection.execute(INSERT_EVENT, rows)
         self._flush_index()
+
+    def close(self) -> None:
+        """Write what is held and close the databases, which removes their `-wal` files. Later use opens them again."""
+        self.flush()
+        while self._engines:
+            self._engines.popitem()[1].dispose()
 
     def _flush_index(self) -> None:
         entries, self._for_index = self._for_index, []
@@ -96,6 +102,11 @@ class QuickEventLog:
     def _connection(self, shard: str) -> AbstractContextManager[sqlalchemy.Connection]:
         self._flush_index() if shard == _INDEX else self.flush()
         return self._engine_for(shard).begin()
+
+    def _engine_for(self, shard: str) -> sqlalchemy.Engine:
+        if shard not in self._engines:
+            self._engines[shard] = self._new_engine(shard)
+        return self._engines[shard]
 
     def _new_engine(self, shard: str) -> sqlalchemy.Engine:
         if not os.path.exists(self._log.path_for_shard(shard)):

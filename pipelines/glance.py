@@ -12,6 +12,7 @@ from graphlake.assets.results import observation_of
 from graphlake.engine.observer import Observer
 from graphlake.engine.survey import Survey
 from graphlake.lake.snapshot import Snapshot
+from graphlake.sources.gaps import save_gaps
 from graphlake.util.digest import digest_of
 from graphlake.util.text import listed, printable
 
@@ -32,7 +33,12 @@ class Glance(Observer):
             self.survey, self._stale = survey, survey.stale()
             self.due = [name for name in survey.wanted if name in self._stale or survey.unread(name)]
             """The collections that are out of date, or may be."""
+            gaps = survey.gaps
         self._warnings += survey.source_errors
+        # An unread file may be a missing one under another name, which only the run that reads it can tell.
+        if survey.snapshot.collections and not survey.scan.unread:
+            self._warnings += gaps.missing_files_advice(survey.lake)
+            save_gaps(survey.lake, gaps)  # For `graphlake status`, since missing files alone call for no run.
         for warning in self._warnings[:_MOST_WARNINGS]:
             log.warning(printable(warning))
 
@@ -48,6 +54,7 @@ class Glance(Observer):
             {stage: manifest.version for stage, manifest in survey.snapshot.manifests(collection).items()},
             [(stage.name, stage.version, stage in self._stale.get(collection, ())) for stage in survey.registry.stages],
             survey.options,
+            survey.gaps.missing.get(collection),
         )
 
     def last_change(self, collection: str) -> float:
@@ -67,9 +74,9 @@ class Glance(Observer):
         stages = self.survey.registry.lineups[collection].stages
         stale = [] if self.survey.unread(collection) else [each for each in self._stale[collection] if each in stages]
         tags = {UNATTENDED_TAG: "true"} | tags_of(self.survey.lake)
-        return dg.RunRequest(
-            run_key, tags=tags, partition_key=collection, asset_selection=self._lineage.keys_of(stale) or None
-        )
+        keys = self._lineage.keys_of(stale) or self._lineage.keys_of(stages)
+        # Steps report their checks even so, and in fewer events.
+        return dg.RunRequest(run_key, tags=tags, partition_key=collection, asset_selection=keys, asset_check_keys=[])
 
     def skip_reason(self, holds: list[str]) -> dg.SkipReason:
         if not self._warnings:

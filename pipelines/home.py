@@ -17,8 +17,9 @@ def dagster_home(lake: LakeFolder) -> Path:
     """Made at first use. A `dagster.yaml` that was edited is the user's to keep."""
     home = Path(lake.local("dagster"))
     config, ours = home / "dagster.yaml", resources.files(__package__).joinpath("dagster.yaml").read_bytes()
-    first_release = ours.partition(b"run_monitoring")[0]
-    if not config.exists() or config.read_bytes() == first_release:
+    # Each release has added settings at the end.
+    earlier_releases = [ours.partition(start)[0] for start in (b"run_monitoring", b"retention")]
+    if not config.exists() or config.read_bytes() in earlier_releases:
         storage_for(str(config)).write(str(config), ours)
     return home if _MISREAD.isdisjoint(str(home)) else _plainly_named_link(home)
 

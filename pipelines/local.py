@@ -1,6 +1,7 @@
 """Materializing assets in this process, with no server, into the lake's own run history."""
 
 import sqlite3
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,11 +21,16 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.pipelines.event_log import QuickEventLog
 from graphlake.pipelines.home import dagster_home
 from graphlake.pipelines.jobs import BUILD_LAKE, TRAIN_RANKER, build_defs
+from graphlake.pipelines.retention import prune_history
 from graphlake.registry import load_registry
 from graphlake.training.defaults import RANKER
 
 # The log is still recorded for the UI.
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+# A command's output is the terminal's. To capture it, Dagster would start watchers, which Ctrl-C ends with tracebacks.
+_NO_CAPTURE = {
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+}
 
 
 class LocalDagster:
@@ -33,28 +39,51 @@ class LocalDagster:
     def __init__(self, session: Session) -> None:
         self._home = dagster_home(session.lake)
         with _explaining(self._home):
-            self._instance = dg.DagsterInstance.from_config(str(self._home))
+            self._instance = _instance_in(self._home)
             self._event_log = QuickEventLog(self._instance)
         self._lineage, self._tags = Lineage(session.survey.registry), tags_of(session.lake)
         self._history = History(self._instance, self._lineage, session.survey)
         access = LakeAccess(session.lake, Update(), lambda _: (session, self._history))
         self._definitions = build_defs(self._lineage, dg.ResourceDefinition.hardcoded_resource(access))
+        self._last_run: dg.DagsterRun | None = None
 
     def materialize(self, collection: str, stages: Sequence[Stage]) -> None:
         """Raises what the failing asset raised."""
-        job, keys = self._definitions.resolve_job_def(BUILD_LAKE), self._lineage.keys_of(stages)
-        with self._recording():
-            job.execute_in_process(_QUIET, self._instance, collection, asset_selection=keys, tags=self._tags)
-            self._history.catch_up([collection])
+        # Steps report their checks though none is selected, and in fewer events.
+        keys, run_id = set(self._lineage.keys_of(stages)), str(uuid.uuid4())
+        job = self._definitions.resolve_job_def(BUILD_LAKE).get_subset(
+            asset_selection=keys, asset_check_selection=set()
+        )
+        try:
+            with self._recording():
+                try:
+                    job.execute_in_process(_QUIET, self._instance, collection, run_id=run_id, tags=self._tags)
+                finally:
+                    self._last_run = self._instance.get_run_by_id(run_id) or self._last_run
+                self._history.catch_up([collection])
+        except GraphlakeError:
+            raise  # The other collections still get their runs, and `catch_up` follows.
+        except BaseException:
+            self._finish()
+            raise
 
     def report_what_has_no_input(self) -> None:
         with self._recording():
             self._history.report_what_has_no_input()
 
     def catch_up(self) -> None:
-        """Report what no run has."""
+        """Report what no run has, and close the history. Call it after the last run."""
         with self._recording():
             self._history.catch_up(self._lineage.registry.collections)
+            self._history.show_rows_in_overviews(in_tick=False)
+        self._finish()
+
+    def _finish(self) -> None:
+        with self._recording():
+            self._history.checks.correct(self._last_run)
+            self._event_log.close()
+            prune_history(self._instance, self._home, self._lineage.registry)
+            self._event_log.close()
 
     @contextmanager
     def _recording(self) -> Iterator[None]:
@@ -72,11 +101,16 @@ def record_model(lake: LakeFolder, collections: Sequence[str], folder: str) -> N
         raise AssertionError("the model's asset only reads the lake")
 
     access = dg.ResourceDefinition.hardcoded_resource(LakeAccess(lake, Update(), never_opened))
-    job = build_defs(Lineage(load_registry()), access).resolve_job_def(TRAIN_RANKER)
+    job = build_defs(Lineage(registry := load_registry()), access).resolve_job_def(TRAIN_RANKER)
     run_config = {**_QUIET, "ops": {RANKER: {"config": {"trained": folder}}}}
-    with _explaining(home := dagster_home(lake)), dg.DagsterInstance.from_config(str(home)) as instance:
+    with _explaining(home := dagster_home(lake)), _instance_in(home) as instance:
         for collection in collections:
             job.execute_in_process(run_config, instance, collection, tags=tags_of(lake))
+        prune_history(instance, home, registry)
+
+
+def _instance_in(home: Path) -> dg.DagsterInstance:
+    return dg.DagsterInstance.local_temp(str(home), _NO_CAPTURE)
 
 
 @contextmanager

@@ -49,6 +49,11 @@ class LakeRuns:
         records = self._instance.get_run_records(dg.RunsFilter(tags=tags), limit=10)
         return next((r for r in records if self._is_ours(r.dagster_run) and not self._only_trains(r.dagster_run)), None)
 
+    def last_change(self) -> str:
+        """Changes when a run of the instance begins or ends. One that never started has no tag to tell whose it is."""
+        records = self._instance.get_run_records(order_by="update_timestamp", limit=1)
+        return next((f"{each.dagster_run.run_id} {each.update_timestamp}" for each in records), "no run")
+
     def cause_of_failure(self, run: dg.DagsterRun) -> str:
         failures = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
         for record in self._instance.get_records_for_run(run.run_id, of_type=failures, limit=1).records:

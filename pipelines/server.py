@@ -5,22 +5,32 @@ import http.client
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
+import dagster as dg
 import filelock
+from sqlalchemy.exc import DBAPIError
 
+from graphlake.engine.registry import Registry
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
 from graphlake.pipelines.home import dagster_home
+from graphlake.pipelines.retention import prune_history, rotate_log
 
 _HOST = "127.0.0.1"
 _STOP_SECONDS = 30
+_PRUNING_SECONDS = 60
 
 
-def serve(lake: LakeFolder, port: int, settings: Mapping[str, str], tell: Callable[[str], None]) -> None:
+def serve(
+    lake: LakeFolder, registry: Registry, port: int, settings: Mapping[str, str], tell: Callable[[str], None]
+) -> None:
     """Returns after Ctrl-C or SIGTERM, once all that it started has ended."""
     _require_free(port)
     home = dagster_home(lake)
@@ -29,7 +39,8 @@ def serve(lake: LakeFolder, port: int, settings: Mapping[str, str], tell: Callab
         signal.signal(stop_signal, lambda *_: stop.set())
     command = ["dagster", "dev", "--host", _HOST, "--port", str(port), "-m", "graphlake.pipelines.definitions"]
     try:
-        with filelock.FileLock(home / "server.lock", blocking=False), log_path.open("wb") as log:
+        with filelock.FileLock(home / "server.lock", blocking=False), log_path.open("ab") as log:
+            log.truncate(0)  # It is opened for appending, so that it can be emptied while the server writes to it.
             server = subprocess.Popen(
                 [sys.executable, "-m", *command],
                 env={**os.environ, **settings, "DAGSTER_HOME": str(home), "DAGSTER_DISABLE_TELEMETRY": "1"},
@@ -40,17 +51,30 @@ def serve(lake: LakeFolder, port: int, settings: Mapping[str, str], tell: Callab
                 process_group=0,
             )
             try:
-                is_up = False
+                is_up, next_pruning = False, 0.0
                 while not stop.wait(0.3):
                     if server.poll() is not None:
                         raise GraphlakeError(f"Dagster stopped by itself. Its log is {log_path}")
                     if not is_up and (is_up := _answers(port)):
                         tell(f"Lineage: http://{_HOST}:{port}/asset-groups\nLog: {log_path}\nPress Ctrl-C to stop.")
+                    if is_up and time.monotonic() >= next_pruning:
+                        _prune(home, registry, log_path, tell)
+                        next_pruning = time.monotonic() + _PRUNING_SECONDS
                 tell("Stopping …")
             finally:
                 _stop(server)
     except filelock.Timeout:
         raise GraphlakeError(f"graphlake ui is already running for {lake.root}.") from None
+
+
+def _prune(home: Path, registry: Registry, log_path: Path, tell: Callable[[str], None]) -> None:
+    """A failure, as on a full disk or a busy database, must not stop the server."""
+    try:
+        rotate_log(log_path)
+        with dg.DagsterInstance.from_config(str(home)) as instance:
+            prune_history(instance, home, registry)
+    except (OSError, DBAPIError, sqlite3.Error) as error:
+        tell(f"Old runs could not be removed from {home}, which will be tried again: {getattr(error, 'orig', error)}")
 
 
 def _require_free(port: int) -> None:

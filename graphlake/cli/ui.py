@@ -20,9 +20,22 @@ from graphlake.util.text import printable
     show_envvar=True,
     help="The schedule's, such as Europe/Paris.  [default: UTC]",
 )
+@click.option(
+    "--allow-delete",
+    is_flag=True,
+    envvar="GRAPHLAKE_ALLOW_DELETE",
+    show_envvar=True,
+    help="Remove the graphs whose source files are missing.",
+)
 @plugins_option
 def ui(
-    lake: str, plugins: tuple[str, ...], source: str | None, port: int, cron: str | None, timezone: str | None
+    lake: str,
+    plugins: tuple[str, ...],
+    source: str | None,
+    port: int,
+    cron: str | None,
+    timezone: str | None,
+    allow_delete: bool,
 ) -> None:
     """Serve Dagster's UI on 127.0.0.1, and keep the lake up to date, until Ctrl-C."""
     require_extra("ui", "dagster_webserver")
@@ -37,7 +50,7 @@ def ui(
     from graphlake.storage import absolute
 
     folder = LakeFolder.at(lake) if source else LakeFolder.existing(lake)
-    load_registry(plugins)  # A fault in one is better said here than in the server's log.
+    registry = load_registry(plugins)  # A fault in one is better said here than in the server's log.
     require_schedule(cron, timezone)
     Update([source] if source else []).require_sources(folder)
     if not folder.exists:
@@ -45,6 +58,7 @@ def ui(
             migrate(folder)
     settings = {"GRAPHLAKE_LAKE": folder.root, "GRAPHLAKE_SOURCE": source and absolute(source), "GRAPHLAKE_CRON": cron}
     settings["GRAPHLAKE_TIMEZONE"] = timezone
+    settings["GRAPHLAKE_ALLOW_DELETE"] = "1" if allow_delete else "0"
     settings["GRAPHLAKE_PLUGINS"] = ",".join(file_of(name) or name for name in (*plugins_in_environment(), *plugins))
     click.echo(f"Starting Dagster for {printable(folder.root)} …")
-    serve(folder, port, {name: value for name, value in settings.items() if value}, click.echo)
+    serve(folder, registry, port, {name: value for name, value in settings.items() if value}, click.echo)

@@ -1,24 +1,92 @@
-"""Running checks again, on what is published."""
+"""Checks of what is published: what the manifests record of them, and running them again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 from graphlake.engine.checks import Check, findings_in, named_findings
 from graphlake.engine.planner import Planner
+from graphlake.engine.rejections import REJECTED_FILES
 from graphlake.engine.stage import Stage
+from graphlake.engine.survey import Survey
 from graphlake.engine.workers import Work, Workers
 from graphlake.lake.manifest import ShardRecord
+from graphlake.lake.schema import Table
 from graphlake.lake.splits import NO_SPLIT
 
 
-def recheck(planner: Planner, checks: Sequence[Check], workers: Workers) -> dict[Check, list[str]]:
-    findings, writer_of = {}, planner.lineup.writer_of
-    for stage in dict.fromkeys(writer_of(check.table) for check in checks):
-        its_checks = [check for check in checks if writer_of(check.table) is stage]
+@dataclass(frozen=True, eq=False)
+class StateCheck:
+    """A check of a collection's state, as manifests and the scan have it. A `Check` reads a shard's rows instead."""
+
+    table: Table
+    name: str
+    description: str
+    find: Callable[[Survey, str], list[str]]
+    """Given the survey and a collection."""
+    is_error: bool = False
+    """Whether a finding is shown as an error, rather than as a warning."""
+    blocking: ClassVar[bool] = False
+
+
+TableCheck = Check | StateCheck
+
+
+def state_checks_of(table: Table) -> list[StateCheck]:
+    description = "The table was built from what its inputs now hold, by the present version of its stage."
+    checks = [StateCheck(table, "does_not_lag", description, partial(_lag, table), is_error=True)]
+    if table.name == REJECTED_FILES.name:
+        checks.append(StateCheck(table, "no_missing_files", "Every graph's file is still in its source.", _missing))
+    return checks
+
+
+def recorded_findings(survey: Survey, collection: str, check: TableCheck) -> list[str]:
+    """What is known of a check in a collection without reading a table."""
+    if isinstance(check, StateCheck):
+        return check.find(survey, collection)
+    manifest = survey.snapshot.manifest_of(collection, check.table.name)
+    return named_findings(survey.lake, collection, manifest.shards if manifest else [], check)
+
+
+def recheck(
+    survey: Survey, collection: str, checks: Sequence[TableCheck], workers: Workers
+) -> dict[TableCheck, list[str]]:
+    """Run the checks on a collection's published files."""
+    findings: dict[TableCheck, list[str]] = {
+        check: check.find(survey, collection) for check in checks if isinstance(check, StateCheck)
+    }
+    planner = survey.planner(collection)
+    of_rows, writer_of = [check for check in checks if isinstance(check, Check)], planner.lineup.writer_of
+    for stage in dict.fromkeys(writer_of(check.table) for check in of_rows):
+        its_checks = [check for check in of_rows if writer_of(check.table) is stage]
         shards = _checked_shards(planner, stage, its_checks, workers)
         for check in its_checks:
             findings[check] = named_findings(planner.snapshot.lake, planner.collection, shards, check)
     return findings
+
+
+def _missing(survey: Survey, collection: str) -> list[str]:
+    return [
+        f"{path}: it is missing; its graphs stay until --allow-delete"
+        for path in survey.gaps.missing.get(collection, [])
+    ]
+
+
+def _lag(table: Table, survey: Survey, collection: str) -> list[str]:
+    snapshot, planner = survey.snapshot, survey.planner(collection)
+    stage = planner.lineup.writer_of(table)
+    if stage not in planner.lineup.stages or not snapshot.manifests(collection):
+        return []  # The collection has no rows for this table.
+    if not (manifest := planner.manifest(stage)):
+        cause = "has not been built"
+    elif snapshot.lags(collection, table.name):
+        cause = "was built before its inputs last changed"
+    elif not stage.made(manifest):
+        cause = "was built by another version of its stage"
+    else:
+        return []
+    return [f"{table.name} {cause}. Materialize it, or run: graphlake run"]
 
 
 def _checked_shards(planner: Planner, stage: Stage, checks: Sequence[Check], workers: Workers) -> list[ShardRecord]:

@@ -15,6 +15,7 @@ from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.pipelines.definitions import defs
 from graphlake.pipelines.home import dagster_home
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
+from graphlake.util.text import counted
 from tests.lakes import (
     CORE,
     STAGES,
@@ -66,9 +67,12 @@ def assert_reads_as_complete(instance, lake):
     assert (observed["files"], observed["size_bytes"]) == (len(files), sum(file.stat().st_size for file in files))
     assert observed["files_in_all_collections"] == 55
     for name in set(TABLES) - {"rejected_files"}:
-        overview = instance.get_latest_materialization_event(dg.AssetKey(name)).asset_materialization.metadata
+        event = instance.get_latest_materialization_event(dg.AssetKey(name)).asset_materialization
+        overview = event.metadata
         assert "no_input" not in overview, name
-        assert overview["dagster/row_count"].value == len(table(lake, name)) > 0
+        rows = table(lake, name)
+        assert overview["dagster/row_count"].value == len(rows.filter(collection=event.partition)) > 0
+        assert overview["whole_table"].value == counted(len(rows), "row")
     sample = latest(instance, "nodes", "tile-xla")["sample"].splitlines()
     assert (sample[0][:10], sample[2][:10]) == ("| split | ", "| train | ")
     assert sample[-1].startswith("130 more columns left out")

@@ -1,12 +1,13 @@
 """A lake in somebody's Dagster, without a daemon."""
 
+import asyncio
 import os
 
 import dagster as dg
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
-from graphlake.pipelines.definitions import LakeResource, collections, definitions_for
+from graphlake.pipelines.definitions import LakeResource, collections, definitions_for, defs
 from tests.lakes import STAGES, save
 
 TABLES = [table.name for table in STAGES.public_tables]
@@ -46,6 +47,26 @@ class Deployment:
             instance=self.instance, partition_key=partition, asset_selection=selection, **options
         )
 
+    def launch(self):
+        """The runs of the latest tick that asked for any, with the selections that the daemon would give them."""
+        for request in self.requests:
+            selection = {
+                "asset_selection": set(request.asset_selection),
+                "asset_check_selection": set(request.asset_check_keys),
+            }
+            job = self.definitions.resolve_job_def("build_lake").get_subset(**selection)
+            job.execute_in_process(None, self.instance, request.partition_key, tags=request.tags, raise_on_error=False)
+
+    def execute_checks(self, name):
+        """As the button Execute all does."""
+        checks = {
+            key for key in self.definitions.resolve_asset_graph().asset_check_keys if key.asset_key.path == [name]
+        }
+        job = self.definitions.resolve_job_def("build_lake").get_subset(
+            asset_selection=set(), asset_check_selection=checks
+        )
+        return job.execute_in_process(instance=self.instance, raise_on_error=False)
+
     def add_run(self, status, job="build_lake", **fields):
         """As the latest request would start it."""
         return self.instance.add_run(dg.DagsterRun(job, status=status, **{"tags": self.requests[-1].tags} | fields))
@@ -73,3 +94,36 @@ def not_fresh(instance, definitions):
     resolver = CachingStaleStatusResolver(instance, definitions.resolve_asset_graph(), LoadingContextForTest(instance))
     states = {(name, c): resolver.get_status(dg.AssetKey(name), c).value for name in TABLES for c in COLLECTIONS}
     return {place: state for place, state in states.items() if state != "FRESH"}
+
+
+def shown(instance, name, check):
+    """A check's status on its asset's overview, and the partitions in which it fails."""
+    key, loading = dg.AssetCheckKey(dg.AssetKey(name), check), LoadingContextForTest(instance)
+    record = instance.get_latest_asset_check_evaluation_record(key)
+    is_shown = record and asyncio.run(record.targets_latest_materialization(loading))
+    state = instance.event_log_storage.get_asset_check_state([(key, collections)])[key]
+    [failed] = (subset.value for status, subset in state.subsets.items() if status.value == "FAILED")
+    return record.status.value if is_shown else "NOT_EVALUATED", sorted(failed.get_partition_keys())
+
+
+def all_shown(instance):
+    """By asset and check."""
+    keys = defs.resolve_asset_graph().asset_check_keys
+    return {(key.asset_key.path[0], key.name): shown(instance, key.asset_key.path[0], key.name) for key in keys}
+
+
+def runs_of_check_results(instance):
+    """The ids of the runs that any check result is filed under."""
+    keys = defs.resolve_asset_graph().asset_check_keys
+    histories = (instance.event_log_storage.get_asset_check_execution_history(key, 10_000) for key in keys)
+    return {record.run_id for history in histories for record in history} - {""}
+
+
+def overview(instance, name):
+    """The metadata of an asset's latest materialization."""
+    event = instance.get_latest_materialization_event(dg.AssetKey(name)).asset_materialization
+    return {key: value.value for key, value in event.metadata.items()}
+
+
+def history_of(lake):
+    return dg.DagsterInstance.from_config(str(lake / "_graphlake/dagster"))

@@ -182,10 +182,11 @@ def test_findings_can_be_copied_and_say_how_many_more(site):
         (site.source / f"bad_```{number:02}.npz").write_text("bad")
     found = {each.check_name: each.description for each in site.materialize().get_asset_check_evaluations()}
     lines = found["is_empty"].splitlines()
-    assert lines[:2] == ["57 findings:", "````"]
-    assert lines[2].startswith(f"  {site.source}/bad_```00.npz: it is not a zip file")
-    assert lines[52:] == ["  and 7 more; the table rejected_files has all", "````"]
-    assert "\n  train/good: not pruned" in found["sound_structure"]
+    assert lines[:2] == ["57 findings:", ""]
+    assert lines[2].startswith(f"    • {site.source}/bad_```00.npz: it is not a zip file")
+    assert lines[52:] == ["    and 7 more; the table rejected_files has all"]
+    assert found["sound_structure"].startswith("1 finding:\n\n    • train/good: not pruned")
+    assert "`" not in found["sound_structure"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 import shutil
 import time
 from datetime import UTC, datetime, timedelta
@@ -11,7 +12,7 @@ from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from graphlake.assets.resource import UNATTENDED_TAG
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
-from graphlake.pipelines import automation, runs
+from graphlake.pipelines import automation, definitions, runs
 from graphlake.storage.local import LocalStorage
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import build, graph_ids, graphlake, rejected, save
@@ -34,7 +35,8 @@ def asked(site):
 
 
 @either_tick
-def test_only_changed_collections_are_asked_for(site, tick):
+def test_only_changed_collections_are_asked_for(tmp_path, instance, tick):
+    site = Deployment(tmp_path, instance, allow_delete=True)
     assert "does not exist" in tick(site)
     site.drop("a.npz", layout_graph(1))
     site.drop("b.npz", tile_graph(1))
@@ -102,14 +104,15 @@ def test_a_file_that_cannot_be_read_is_not_asked_for_again_and_again(asked, monk
 
 
 @either_tick
-def test_a_vanished_split_is_a_warning(site, tick):
+def test_missing_files_are_a_warning(site, tick):
     site.drop(f"{LAYOUT}/a.npz", layout_graph(1))
     site.drop(f"{TILE}/b.npz", tile_graph(1))
     build(site.source, site.lake)
     shutil.rmtree(site.source / TILE)
     assert tick(site).startswith(
-        f"Nothing to build. Warnings:\n  All of tile-xla/train has vanished from {site.source}"
+        f"Nothing to build. Warnings:\n  1 source file of tile-xla is missing: {site.source}/{TILE}/b.npz"
     )
+    assert graphlake("status", "--check", "--lake", site.lake).exit_code == 1
 
 
 def test_the_sensor_repeats_a_request_only_after_a_pause(asked, monkeypatch):
@@ -124,7 +127,9 @@ def test_after_a_failure_the_sensor_says_until_when_and_why(tmp_path, instance, 
         "@graphlake.graph_table(columns=[graphlake.Column('x', pyarrow.int8(), '')])\n"
         "def broken(graph): raise ValueError('no luck')"
     )
-    site = Deployment(tmp_path, instance, timezone="Asia/Tokyo", plugins=[str(tmp_path / "broken.py")])
+    site = Deployment(
+        tmp_path, instance, timezone="Asia/Tokyo", allow_delete=True, plugins=[str(tmp_path / "broken.py")]
+    )
     for name in "ab":
         site.drop(f"{LAYOUT}/{name}.npz", layout_graph(1))
     result = site.materialize(partition="layout-xla-random", raise_on_error=False)
@@ -220,3 +225,19 @@ def test_ui_refuses_mistyped_settings(demo_lake, monkeypatch, arguments, message
     result = graphlake("ui", "--lake", demo_lake, *arguments)
     assert result.exit_code == 1
     assert message in result.output
+
+
+@pytest.mark.parametrize(("arguments", "is_allowed"), [([], False), (["--allow-delete"], True)])
+def test_ui_hands_allow_delete_to_the_served_resource(demo_lake, monkeypatch, arguments, is_allowed):
+    def serve(lake, registry, port, settings, tell):
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+
+    monkeypatch.setattr("graphlake.cli.ui.require_extra", lambda *_: None)
+    monkeypatch.setattr("graphlake.pipelines.server.serve", serve)
+    assert graphlake("ui", "--lake", demo_lake, *arguments).exit_code == 0
+    served = runpy.run_path(definitions.__file__)["defs"]
+    assert served.resources["lake"].request(unattended=True).allow_delete is is_allowed
+    monkeypatch.setenv("GRAPHLAKE_ALLOW_DELETE", "maybe")
+    with pytest.raises(GraphlakeError, match="GRAPHLAKE_ALLOW_DELETE must be 1 or 0, not 'maybe'"):
+        runpy.run_path(definitions.__file__)

@@ -108,7 +108,7 @@ def test_a_table_that_lags_is_not_handed_on(site):
 
 
 def test_every_option_of_run_is_on_the_resource(tmp_path, instance):
-    assert {option.name for option in run.params} - {"lake"} <= LakeResource.model_fields.keys()
+    assert {option.name for option in run.params} - {"lake", "dry_run"} <= LakeResource.model_fields.keys()
     with pytest.raises(ValidationError, match="keep_unused"):
         LakeResource(path="lake", keep_unused=True)
     for wrong, message in [({"folds": 1}, "at least 2"), ({"split": "val"}, "'val'"), ({"collections": ["t"]}, "'t'")]:
@@ -144,11 +144,12 @@ def test_fail_on_rejected_fails_after_publishing(tmp_path, instance):
     assert site.materialize().success
 
 
-def test_the_first_releases_settings_gain_run_monitoring_unless_edited(tmp_path):
+def test_the_settings_of_earlier_releases_are_brought_up_to_date_unless_edited(tmp_path):
     config = dagster_home(lake := LakeFolder.at(tmp_path)) / "dagster.yaml"
     current = config.read_text()
     first = current[: current.index("run_monitoring")]
-    for found, expected in [(first, current), (first + "# mine\n", first + "# mine\n")]:
+    second = current[: current.index("retention")]
+    for found, expected in [(first, current), (second, current), (first + "# mine\n", first + "# mine\n")]:
         config.write_text(found)
         dagster_home(lake)
         assert config.read_text() == expected

@@ -1,6 +1,7 @@
 """With the real webserver and daemon."""
 
 import json
+import os
 import shutil
 import time
 from datetime import datetime
@@ -14,7 +15,7 @@ from graphlake import GraphlakeError, Lake
 from graphlake.pipelines.definitions import defs
 from graphlake.tpugraphs.synthetic import layout_graph
 from tests.lakes import build, graphlake, save, table
-from tests.pipelines.deployment import COLLECTIONS, latest, not_fresh
+from tests.pipelines.deployment import COLLECTIONS, Deployment, all_shown, history_of, latest, not_fresh, overview
 from tests.pipelines.served import browser, dagster_dev, query, runs_at, ui
 from tests.servers import copy_tree, postgres, small_source, wait_until
 
@@ -75,7 +76,7 @@ def test_materialize_all(tmp_path, with_torch):
 
     build(small_source(tmp_path / "source", 1), lake := tmp_path / "lake")
     (tmp_path / "sitecustomize.py").write_text("" if with_torch else "import sys; sys.modules['torch'] = None")
-    with ui("--lake", lake, PYTHONPATH=str(tmp_path)) as url:
+    with ui("--lake", lake, PYTHONPATH=os.pathsep.join([str(tmp_path), str(CHECKOUT)])) as url:
         with browser(url) as page:
             page.goto(f"{url}/asset-groups")
             page.get_by_role("button", name="Materialize all").click()
@@ -99,8 +100,32 @@ def test_materialize_all(tmp_path, with_torch):
     with dg.DagsterInstance.from_config(str(lake / "_graphlake/dagster")) as instance:
         trained = [name for name in COLLECTIONS if "skipped" not in latest(instance, "ranker", name)]
         assert not_fresh(instance, defs) == {}
+        assert ("skipped" in overview(instance, "ranker")) != with_torch
+        assert all(status == ("FAILED" if failed else "SUCCEEDED") for status, failed in all_shown(instance).values())
     assert trained == [path.parent.name for path in lake.glob("_graphlake/models/*/weights.pt")]
     assert trained == ["layout-xla-random"] * with_torch
+
+
+def test_the_lineage_shows_warnings_and_lag_of_any_collection(tmp_path):
+    from playwright.sync_api import expect
+
+    source, lake = small_source(tmp_path / "source", 2), tmp_path / "lake"
+    (source / "tile/xla/train").mkdir(parents=True)
+    (source / "tile/xla/train/bad.npz").write_text("bad")
+    assert graphlake("run", source, "--lake", lake).exit_code == 1  # The smaller collection has its run first.
+    save(source / TRAIN / "later.npz", layout_graph(5))
+    with history_of(lake) as instance:
+        site = Deployment(tmp_path, instance)
+        site.materialize("graphs", "rejected_files", partition="layout-xla-random")
+        tags = {"graphlake/lake": str(lake), "dagster/partition": "layout-xla-random"}
+        instance.report_run_canceled(instance.add_run(dg.DagsterRun("build_lake", tags=tags)))
+    with ui("--lake", lake) as url, browser(url) as page:
+        for name in ("rejected_files", "folds"):
+            checks = sum(key.asset_key.path == [name] for key in defs.resolve_asset_graph().asset_check_keys)
+            page.goto(f"{url}/assets/{name}?view=lineage&lineageScope=downstream")
+            expect(page.get_by_text(f"{checks - 1} / {checks} Passed")).to_be_visible()
+        page.goto(f"{url}/assets/folds?view=checks&checkDetail=does_not_lag")
+        expect(page.get_by_text("folds was built before its inputs last changed").first).to_be_visible()
 
 
 def test_lineage_plots_findings_and_buttons_in_a_browser(tmp_path):
@@ -136,6 +161,7 @@ def test_lineage_plots_findings_and_buttons_in_a_browser(tmp_path):
         expect(page.get_by_text("Missing (0)")).to_be_visible()
         page.get_by_text("layout-custom", exact=True).filter(visible=True).last.click()
         expect(finding).to_have_count(2)
+        expect(page.get_by_text("```")).to_have_count(0)
 
 
 TWO_LAKES = """
