@@ -39,6 +39,7 @@ class Step:
             build = self._session.build(writer, collection)
             if not build.failures:
                 self._history.catch_up([collection], self._lineage.upstream_of(self._stage))
+                self._catch_up_sisters(collection, before)
             yield from self._results(build, [table for table in self._tables if table in writer.writes])
             build.raise_if_failed()
         self._report_other_changes(collection, before)
@@ -90,6 +91,18 @@ class Step:
         if isinstance(check, StateCheck):
             return recorded_findings(self._session.survey, build.collection, check)
         return named_findings(build.snapshot.lake, build.collection, build.manifest.shards, check)
+
+    def _catch_up_sisters(self, collection: str, before: dict[tuple[str, str], Manifest | None]) -> None:
+        """A sister's tables follow this collection's too, so they need a new event even where their rows stay.
+
+        It comes before the collection's own, which the asset's overview should show.
+        """
+        snapshot = self._session.survey.snapshot
+        for sister in (name for name in self._stage.sisters(collection) if name != collection):
+            same = [
+                each for each in self._tables if snapshot.manifest_of(sister, each.name) is before[sister, each.name]
+            ]
+            self._history.catch_up([sister], same)
 
     def _report_other_changes(self, collection: str, before: dict[tuple[str, str], Manifest | None]) -> None:
         """A stage publishes all its tables together, and may bring a sister collection along."""

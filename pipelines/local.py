@@ -22,6 +22,7 @@ from graphlake.pipelines.event_log import QuickEventLog
 from graphlake.pipelines.home import dagster_home
 from graphlake.pipelines.jobs import BUILD_LAKE, TRAIN_RANKER, build_defs
 from graphlake.pipelines.retention import prune_history
+from graphlake.pipelines.runs import end_as_killed
 from graphlake.registry import load_registry
 from graphlake.training.defaults import RANKER
 
@@ -80,10 +81,18 @@ class LocalDagster:
 
     def _finish(self) -> None:
         with self._recording():
+            self._end_killed_runs()
             self._history.checks.correct(self._last_run)
-            self._event_log.close()
+            self._event_log.close()  # Pruning rewrites only databases that are closed, and opens some itself.
             prune_history(self._instance, self._home, self._lineage.registry)
             self._event_log.close()
+
+    def _end_killed_runs(self) -> None:
+        """A run that has not ended is never pruned. No other command's is alive, since this one has the lock."""
+        started = dg.RunsFilter(job_name=BUILD_LAKE, statuses=[dg.DagsterRunStatus.STARTED], tags=self._tags)
+        for run in self._instance.get_runs(started):
+            if run.remote_job_origin is None:  # A server's run may be waiting for the lock.
+                end_as_killed(self._instance, run)
 
     @contextmanager
     def _recording(self) -> Iterator[None]:

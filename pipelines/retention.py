@@ -21,7 +21,7 @@ import filelock
 from graphlake.engine.registry import Registry
 
 KEPT_RUNS = 20
-KEPT_RUNLESS_EVENTS = 500
+KEPT_RUNLESS_EVENTS = 100
 KEPT_TICK_LOGS = 3000
 """A day's, at the sensor's default pace."""
 LOG_BYTES = 2_000_000

@@ -24,6 +24,11 @@ class _LakeInUseError(Exception):
     pass
 
 
+def end_as_killed(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    instance.add_run_tags(run.run_id, {ABANDONED_TAG: "true"})
+    instance.report_run_failed(run, "Its process is gone. The next run resumes from its shards.")
+
+
 class LakeRuns:
     """Those that carry the lake's tag, and have no step but graphlake's."""
 
@@ -77,8 +82,7 @@ class LakeRuns:
                     if run.status == dg.DagsterRunStatus.CANCELING:
                         self._instance.report_run_canceled(run)
                         continue
-                    self._instance.add_run_tags(run.run_id, {ABANDONED_TAG: "true"})
-                    self._instance.report_run_failed(run, "Its process is gone. The next run resumes from its shards.")
+                    end_as_killed(self._instance, run)
                 return bool(abandoned)
         return False
 

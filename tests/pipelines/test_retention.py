@@ -14,7 +14,7 @@ from graphlake.pipelines import retention
 from graphlake.pipelines.definitions import defs
 from graphlake.pipelines.home import dagster_home
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
-from tests.lakes import STAGES, graphlake, save
+from tests.lakes import STAGES, build, graphlake, save
 from tests.pipelines.deployment import (
     COLLECTIONS,
     TABLES,
@@ -83,6 +83,18 @@ def test_pruning_changes_nothing_that_the_screens_show_of_the_present(tmp_path, 
     assert (
         len(instance.fetch_observations(dg.AssetRecordsFilter(dg.AssetKey("xla_files"), ["tile-xla"]), 9).records) == 1
     )
+
+
+@pytest.mark.integration
+def test_a_command_ends_the_run_of_one_that_was_killed(tmp_path):
+    save(tmp_path / "source/a.npz", layout_graph(1))
+    build(tmp_path / "source", lake := tmp_path / "lake")
+    dagster_home(LakeFolder.at(lake))
+    killed = dg.DagsterRun("build_lake", status=dg.DagsterRunStatus.STARTED, tags={"graphlake/lake": str(lake)})
+    history_of(lake).add_run(killed)
+    save(tmp_path / "source/a.npz", layout_graph(2))
+    assert graphlake("run", "--lake", lake, "--workers", 1).exit_code == 0
+    assert history_of(lake).get_run_by_id(killed.run_id).is_failure
 
 
 def test_only_the_lakes_own_storage_is_pruned(tmp_path, monkeypatch):

@@ -152,7 +152,8 @@ def test_a_tick_keeps_the_sample_and_the_plot_of_folds(site):
     site.sense()
     site.launch()
     views = {name: overview(site.instance, "folds")[name] for name in ("sample", "fold_sizes")}
-    site.sense()  # It reports the sister collection, which has no input.
+    site.sense()
+    assert [run.job_name for run in site.instance.get_runs()] == ["build_lake"]  # It left nothing to report.
     assert views.items() <= overview(site.instance, "folds").items()
     site.drop(f"{RANDOM}/a.npz", layout_graph(1))
     site.sense()
