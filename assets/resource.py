@@ -13,6 +13,7 @@ from graphlake.assets.history import History
 from graphlake.assets.lineage import Lineage
 from graphlake.engine.cluster import workers_for
 from graphlake.engine.observer import Observer
+from graphlake.engine.overview import overview_of
 from graphlake.engine.session import Session, open_session
 from graphlake.engine.survey import Update
 from graphlake.errors import GraphlakeError, require_choice
@@ -102,13 +103,14 @@ class LakeResource(dg.ConfigurableResource[LakeAccess]):
 
 
 def _finish(session: Session, history: History, observer: Observer) -> None:
-    """End a run that succeeded: warn of sources that are away, and build the collections that must follow."""
-    for error in session.survey.source_errors:
-        observer.warn(error)
+    """End a run that succeeded: build the collections that must follow, and warn of what it could not mend."""
     for collection, stages in session.left_behind():
         for stage in stages:
             session.build(stage, collection).raise_if_failed()
         history.catch_up([collection])
+    survey = session.survey
+    for warning in (*survey.source_errors, *overview_of(survey.snapshot, survey.registry).orphans.values()):
+        observer.warn(warning)
 
 
 def tags_of(lake: LakeFolder) -> dict[str, str]:
@@ -124,6 +126,9 @@ def access_in(context: Any, lineage: Lineage) -> LakeAccess:
 class LogObserver(Observer):
     def __init__(self, log: Any) -> None:
         self._log = log
+
+    def note(self, message: str) -> None:
+        self._log.info(message)
 
     def warn(self, message: str) -> None:
         self._log.warning(message)

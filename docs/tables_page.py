@@ -18,7 +18,8 @@ INTRODUCTION = """\
 A table is the files `<lake>/<table>/collection=<c>/split=<s>/*.parquet`, and the Dagster asset of the same name.
 Readers take the columns `collection` and `split` from the folders. A stem occurs in several collections, so every key
 below, and every join, needs those two as well. Ids count from 0. Descriptions are also in each file's Arrow metadata.
-Where a table has no rows for a collection, it has one empty file there.
+Where a table has no rows for a collection, it has one empty file there. Every table has the checks `unique_key` and
+[`does_not_lag`](dagster.md#checks).
 """
 
 
@@ -36,7 +37,7 @@ def section(stage: Stage, table: Table) -> Iterator[str]:
     for kind, features in kinds.items():
         yield f"| … | {features[0].type_name} | The {len(features)} [{kind} features](#{kind}-features). |"
     if checks := [check for check in stage.checks if check.table is table]:
-        yield "\nChecks beside `unique_key`:\n"
+        yield "\nFurther checks:\n"
         yield from (f"- `{c.name}`{'' if c.blocking else ' (a warning)'}: {c.description}" for c in checks)
 
 

@@ -29,7 +29,8 @@ class Glance(Observer):
     def __init__(self, access: LakeAccess, lineage: Lineage, log: logging.Logger) -> None:
         self._lineage, self._settle_seconds, self._warnings = lineage, access.request.settle_seconds, list[str]()
         with access.folder.storage.snapshot(access.folder.root):
-            survey = Survey(Snapshot(access.folder), lineage.registry, replace(access.request, may_read=False), self)
+            registry = lineage.registry.with_plugins_as_on_disk()
+            survey = Survey(Snapshot(access.folder), registry, replace(access.request, may_read=False), self)
             self.survey, self._stale = survey, survey.stale()
             self.due = [name for name in survey.wanted if name in self._stale or survey.unread(name)]
             """The collections that are out of date, or may be."""
@@ -53,6 +54,7 @@ class Glance(Observer):
             observation_of(survey, survey.registry.format_of[collection], collection),
             {stage: manifest.version for stage, manifest in survey.snapshot.manifests(collection).items()},
             [(stage.name, stage.version, stage in self._stale.get(collection, ())) for stage in survey.registry.stages],
+            [stage.code.digest for stage in survey.registry.stages],
             survey.options,
             survey.gaps.missing.get(collection),
         )

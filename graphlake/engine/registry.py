@@ -1,6 +1,7 @@
 """The formats and stages that a run knows, and which of them build what in each collection."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import reduce
 
 from graphlake.engine.format import Format
@@ -70,6 +71,13 @@ class Registry:
     @property
     def public_tables(self) -> list[Table]:
         return [table for table in self.tables if not table.internal]
+
+    def with_plugins_as_on_disk(self) -> "Registry":
+        """For planning in a server, which keeps the plugins that it loaded while each of its runs loads them anew."""
+        on_disk = {stage: stage.code.as_on_disk() for stage in self.stages}
+        if all(stage.code == code for stage, code in on_disk.items()):
+            return self
+        return Registry(stage if stage.code == code else replace(stage, code=code) for stage, code in on_disk.items())
 
     def named(self, name: str) -> Stage:
         return next(stage for stage in self.stages if stage.name == name)

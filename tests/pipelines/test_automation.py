@@ -9,6 +9,7 @@ import dagster as dg
 import pytest
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
+from graphlake import Lake
 from graphlake.assets.resource import UNATTENDED_TAG
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
@@ -17,6 +18,7 @@ from graphlake.storage.local import LocalStorage
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import build, graph_ids, graphlake, rejected, save
 from tests.pipelines.deployment import COLLECTIONS, Deployment
+from tests.test_docs import blocks
 
 pytestmark = pytest.mark.integration
 
@@ -241,3 +243,21 @@ def test_ui_hands_allow_delete_to_the_served_resource(demo_lake, monkeypatch, ar
     monkeypatch.setenv("GRAPHLAKE_ALLOW_DELETE", "maybe")
     with pytest.raises(GraphlakeError, match="GRAPHLAKE_ALLOW_DELETE must be 1 or 0, not 'maybe'"):
         runpy.run_path(definitions.__file__)
+
+
+def test_the_sensor_notices_an_edited_plugin_without_being_reloaded(tmp_path, instance):
+    [code], plugin = blocks("docs/extending.md", "python"), tmp_path / "degrees.py"
+    plugin.write_text(code)
+    server = Deployment(tmp_path, instance, plugins=[str(plugin)])
+    server.drop(f"{TILE}/a.npz", tile_graph(1, 4))
+    server.sense()
+    server.launch()
+    plugin.write_text(code.replace('"fan_out": fan_out', '"fan_out": fan_out * 0'))
+    assert server.sense() == ["tile-xla"]
+    assert server.requests[0].asset_selection == [dg.AssetKey("node_degrees")]
+
+    run = Deployment(tmp_path, instance, plugins=[str(plugin)])  # A run's process loads the definitions anew.
+    run.requests = server.requests
+    run.launch()
+    assert Lake(server.lake).table("node_degrees").collect()["fan_out"].max() == 0
+    assert server.sense() == UP_TO_DATE
