@@ -18,7 +18,7 @@ from graphlake.sources.catalog import Catalog, Intake
 from graphlake.sources.finder import BeforeReading
 from graphlake.sources.gaps import SourceGaps, forget_command, load_gaps, unavailable_source_advice
 from graphlake.sources.moves import load_moves
-from graphlake.sources.reconcile import Reconciler, Stored
+from graphlake.sources.reconcile import Reconciler, StoredCollection
 from graphlake.sources.scan import Scan, scan_sources
 from graphlake.storage import absolute, is_under, storage_for
 
@@ -109,7 +109,7 @@ class Survey:
         stored = {}
         for collection, its_format in self.registry.format_of.items():
             manifest = self.snapshot.manifest_of(collection, its_format.graphs.name)
-            stored[collection] = Stored(
+            stored[collection] = StoredCollection(
                 self.stored_catalog(collection).without(self._is_dropped), held_versions(manifest)
             )
         sources = self._named + self._others

@@ -18,7 +18,7 @@ from graphlake.sources.scan import Scan
 from graphlake.storage import is_under, storage_for
 
 
-class Stored(NamedTuple):
+class StoredCollection(NamedTuple):
     """What the lake has of one collection."""
 
     catalog: Catalog
@@ -43,7 +43,7 @@ class Reconciler:
     scan: Scan
     remembered: Sequence[Source]
     allow_delete: bool
-    stored: Mapping[str, Stored]
+    stored: Mapping[str, StoredCollection]
     """By collection."""
     earlier_moves: Moves
 

@@ -64,7 +64,7 @@ def test_a_fault_at_every_step(source, tmp_path, monkeypatch, error, can_exchang
         with monkeypatch.context() as patch:
             fail_from(patch, step, error)
             try:
-                build(source, lake, stages=ONLY_INGEST)
+                build(source, lake, stages=ONLY_INGEST, allow_delete=True)
                 break
             except (Killed, OSError):
                 pass
@@ -73,8 +73,8 @@ def test_a_fault_at_every_step(source, tmp_path, monkeypatch, error, can_exchang
             is_marked = any(path.name.endswith("-unfinished.parquet") for path in found[name])
             assert found[name] in (old[name], new[name]) or (not can_exchange and is_marked), (step, name)
         mixed += found not in (old, new)
-        resumed += found == old and not build(source, lake, stages=ONLY_INGEST).executed
-        build(source, lake, stages=ONLY_INGEST)
+        resumed += found == old and not build(source, lake, stages=ONLY_INGEST, allow_delete=True).executed
+        build(source, lake, stages=ONLY_INGEST, allow_delete=True)
         assert contents(lake) == new, step
     assert mixed, "no fault fell between two tables"
     assert resumed, "no finished shard was resumed"

@@ -264,7 +264,8 @@ def test_it_is_an_asset_with_a_check(here):
     job = definitions.resolve_job_def("build_lake")
     result = job.execute_in_process(partition_key="tile-custom", asset_selection=[key])
     assert [(check.check_name, check.passed) for check in result.get_asset_check_evaluations()] == [
-        ("unique_key", True)
+        ("unique_key", True),
+        ("does_not_lag", True),
     ]
     assert pl.read_parquet("lake/node_degrees")["graph_id"].unique().to_list() == ["t"]
 
