@@ -98,7 +98,7 @@ def _ambiguity(folder: str, neighbour: str, search: Search) -> str:
     source = folder if storage_for(folder).exists(folder) else search.root
     return (
         f"its folder {posixpath.basename(folder)} names no split, but lies beside {neighbour}. "
-        f"Rename the folder, or give its split with: graphlake run {shlex.quote(source)} --split train|valid|test"
+        f"Rename the folder, or give its split, for example with: graphlake run {shlex.quote(source)} --split test"
     )
 
 

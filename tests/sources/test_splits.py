@@ -51,8 +51,8 @@ def test_a_folder_beside_split_folders_is_refused_until_its_split_is_given(tmp_p
     assert splits_after(source, lake) == {"a": "train"}
     [cause] = set(rejected(lake).values())
     assert rejected(lake).keys() == {"b.npz", "c.npz", "d.pb"}
-    _, _, folder, flag, _ = shlex.split(cause.partition("with: ")[2])
-    assert (folder, flag) == (str(source / "final"), "--split")
+    _, _, folder, *flags = shlex.split(cause.partition("with: ")[2])
+    assert (folder, flags) == (str(source / "final"), ["--split", "test"])
     expected = {"a": "train", "b": "test", "c": "test", "d": "test"}
     assert splits_after(folder, lake, split="test") == splits_after(source, lake) == expected
     assert not rejected(lake)
