@@ -24,7 +24,7 @@ from graphlake.engine.survey import Survey, Update
 from graphlake.engine.workers import Work, Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.inventory import stray_files
+from graphlake.lake.inventory import refuse_misleading_path, stray_files
 from graphlake.lake.parquet import ShardReader, ShardWriter
 from graphlake.lake.schema import Table
 from graphlake.lake.snapshot import Snapshot
@@ -48,6 +48,7 @@ class Forecast:
 
 def forecast(lake: LakeFolder, registry: Registry, request: Update, workers: Workers, observer: Observer) -> Forecast:
     """Raises GraphlakeError if only a run could bring the lake into a state that can be compared with its sources."""
+    refuse_misleading_path(lake)
     snapshot = Snapshot.of_one_moment(lake)
     strays = stray_files(snapshot, registry.tables)
     if unfinished_publications(lake) or collections_without_record(snapshot, registry, strays):

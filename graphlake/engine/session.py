@@ -1,6 +1,5 @@
 """One run's hold on a lake: its lock, its view of the sources and its workers."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -20,7 +19,7 @@ from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.card import renew_card
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.inventory import refuse_links_in_bookkeeping
+from graphlake.lake.inventory import refuse_links_in_bookkeeping, refuse_misleading_path
 from graphlake.lake.replacing import remove_folder
 from graphlake.lake.schema import Table
 from graphlake.sources.catalog import save_catalog
@@ -228,11 +227,7 @@ def open_session(
     lake: LakeFolder, registry: Registry, request: Update, workers: Workers, observer: Observer | None = None
 ) -> Iterator[Session]:
     observer = observer or Observer()
-    if folder := re.search(r"/((collection|split)=[^/]*)", lake.root, re.IGNORECASE):
-        observer.warn(
-            f"The lake's path holds the folder {folder[1]}, so DuckDB and other readers of its files will give every "
-            f"row that {folder[2].lower()}. Rename the folder."
-        )
+    refuse_misleading_path(lake)
     with locked(lake, observer), workers:
         snapshot = repaired(lake, registry, observer.warn)
         try:

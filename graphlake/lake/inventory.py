@@ -1,5 +1,6 @@
 """Comparing the files that are in the lake with those that should be."""
 
+import re
 import time
 from collections.abc import Iterable
 
@@ -56,6 +57,15 @@ class Inventory:
     def _digest_of(self, path: str) -> str:
         with self._storage.open(path) as file:
             return content_digest(file)
+
+
+def refuse_misleading_path(lake: LakeFolder) -> None:
+    """Outside readers take `collection` and `split` from any folder of a file's path, even one above the lake."""
+    if folder := re.search(r"/((collection|split)=[^/]*)", lake.root, re.IGNORECASE):
+        raise GraphlakeError(
+            f"The lake's path holds the folder {folder[1]}, so DuckDB and other readers of its files would give every "
+            f"row that {folder[2].lower()}. Rename the folder, or put the lake elsewhere."
+        )
 
 
 def refuse_links_in_bookkeeping(lake: LakeFolder) -> None:

@@ -163,7 +163,6 @@ def test_a_run_that_publishes_nothing_says_so(tmp_path):
 
 @pytest.mark.parametrize("folder", ["collection=mine", "split=x"])
 def test_a_folder_above_the_lake_that_misleads_readers(tmp_path, folder):
-    [warning] = build(save(tmp_path / "g.npz", tile_graph(1)), tmp_path / folder / "lake", stages=CORE).warnings
-    assert f"holds the folder {folder}" in warning
-    (tmp_path / folder).rename(tmp_path / "renamed")
-    assert not build(None, tmp_path / "renamed/lake", stages=CORE).warnings
+    source, lake = save(tmp_path / "g.npz", tile_graph(1)), tmp_path / folder / "lake"
+    result = graphlake("run", source, "--lake", lake)
+    assert (result.exit_code, f"holds the folder {folder}" in result.stderr, lake.exists()) == (1, True, False)
