@@ -17,7 +17,6 @@ from graphlake.pipelines.home import dagster_home
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from graphlake.util.text import counted
 from tests.lakes import (
-    CORE,
     STAGES,
     build,
     graph_ids,
