@@ -11,6 +11,7 @@ import msgspec
 from graphlake.assets.history import History
 from graphlake.assets.lineage import Lineage
 from graphlake.assets.resource import LakeResource
+from graphlake.engine.session import create_if_absent
 from graphlake.errors import GraphlakeError
 from graphlake.pipelines.glance import Glance, access_to
 from graphlake.pipelines.jobs import BUILD_LAKE
@@ -90,6 +91,8 @@ def source_sensor(lake: LakeResource, lineage: Lineage, interval_seconds: int, t
                 yield dg.SkipReason(under_way)
                 return
             glance = Glance(access, lineage, context.log)
+            # Other assets may load a table as soon as it is reported, even an empty one, and that needs a lake.
+            create_if_absent(access.folder, glance)
         except GraphlakeError as error:
             yield _skip(context, error)
             return

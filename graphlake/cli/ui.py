@@ -40,10 +40,9 @@ def ui(
     """Serve Dagster's UI on 127.0.0.1, and keep the lake up to date, until Ctrl-C."""
     require_extra("ui", "dagster_webserver")
     from graphlake.cli.terminal import Terminal
-    from graphlake.engine.session import locked
+    from graphlake.engine.session import create_if_absent
     from graphlake.engine.survey import Update
     from graphlake.lake.folder import LakeFolder
-    from graphlake.lake.snapshot import migrate
     from graphlake.pipelines.automation import require_schedule
     from graphlake.pipelines.server import serve
     from graphlake.registry import file_of, load_registry, plugins_in_environment
@@ -53,9 +52,7 @@ def ui(
     registry = load_registry(plugins)  # A fault in one is better said here than in the server's log.
     require_schedule(cron, timezone)
     Update([source] if source else []).require_sources(folder)
-    if not folder.exists:
-        with locked(folder, Terminal()):
-            migrate(folder)
+    create_if_absent(folder, Terminal())
     settings = {"GRAPHLAKE_LAKE": folder.root, "GRAPHLAKE_SOURCE": source and absolute(source), "GRAPHLAKE_CRON": cron}
     settings["GRAPHLAKE_TIMEZONE"] = timezone
     settings["GRAPHLAKE_ALLOW_DELETE"] = "1" if allow_delete else "0"

@@ -22,6 +22,7 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import refuse_links_in_bookkeeping, refuse_misleading_path
 from graphlake.lake.replacing import remove_folder
 from graphlake.lake.schema import Table
+from graphlake.lake.snapshot import migrate
 from graphlake.sources.catalog import save_catalog
 from graphlake.sources.gaps import save_gaps
 from graphlake.sources.moves import save_moves
@@ -220,6 +221,14 @@ def locked(lake: LakeFolder, observer: Observer) -> Iterator[None]:
             yield
         finally:
             remove_retired(lake)
+
+
+def create_if_absent(lake: LakeFolder, observer: Observer) -> None:
+    """Make an empty lake, which readers can open before its first run."""
+    if not lake.exists:
+        refuse_misleading_path(lake)
+        with locked(lake, observer):
+            migrate(lake)
 
 
 @contextmanager

@@ -261,3 +261,10 @@ def test_the_sensor_notices_an_edited_plugin_without_being_reloaded(tmp_path, in
     run.launch()
     assert Lake(server.lake).table("node_degrees").collect()["fan_out"].max() == 0
     assert server.sense() == UP_TO_DATE
+
+
+def test_what_the_first_tick_reports_can_be_loaded(site):
+    site.drop(f"{TILE}/a.npz", tile_graph(1, 4))
+    assert site.sense() == ["tile-xla"]
+    assert "layout-custom" in site.instance.get_materialized_partitions(dg.AssetKey("nodes"))
+    assert site.definitions.load_asset_value("nodes", partition_key="layout-custom").collect().is_empty()

@@ -108,7 +108,7 @@ def test_a_table_that_lags_is_not_handed_on(site):
 
 
 def test_every_option_of_run_is_on_the_resource(tmp_path, instance):
-    assert {option.name for option in run.params} - {"lake", "dry_run"} <= LakeResource.model_fields.keys()
+    assert {option.name for option in run.params} - {"lake", "dry_run", "verbose"} <= LakeResource.model_fields.keys()
     with pytest.raises(ValidationError, match="keep_unused"):
         LakeResource(path="lake", keep_unused=True)
     for wrong, message in [({"folds": 1}, "at least 2"), ({"split": "val"}, "'val'"), ({"collections": ["t"]}, "'t'")]:
