@@ -257,3 +257,13 @@ class Cluster(ExitStack):
 def cluster(tmp_path):
     with Cluster(tmp_path) as started:
         yield started
+
+
+def cut_off_at(is_cut):
+    """Within the block, the connection is reset for each S3 request whose operation and key `is_cut` picks."""
+
+    def cut(operation, arguments):
+        if is_cut(operation, arguments.get("Key", "")):
+            raise ConnectionResetError("cut")
+
+    return before_each_request(cut)

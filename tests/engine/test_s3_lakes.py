@@ -23,6 +23,7 @@ from tests.servers import (
     assert_equals_a_local_run,
     before_each_request,
     copy_tree,
+    cut_off_at,
     python,
     recorded_requests,
     small_source,
@@ -164,12 +165,7 @@ def test_manifests_name_only_objects_that_exist_wherever_publishing_is_cut(bucke
         lambda operation, key: operation == "DeleteObjects",
     ]
     for is_cut in cuts:
-
-        def cut(operation, arguments, is_cut=is_cut):
-            if is_cut(operation, arguments.get("Key", "")):
-                raise ConnectionResetError("cut")
-
-        with before_each_request(cut), pytest.raises(OSError, match="cut"):
+        with cut_off_at(is_cut), pytest.raises(OSError, match="cut"):
             build(path.parent, lake, stages=INGEST_ALONE)
         assert files_in_manifests(lake) < set(urls_under(lake))
     build(path.parent, lake, stages=INGEST_ALONE)

@@ -25,7 +25,7 @@ from graphlake.lake.snapshot import Snapshot
 from tests.faults import Killed, fail_from
 from tests.lakes import build, graph_ids, only_stages
 from tests.readers import assert_fastparquet_agrees, delta_columns, misread_by_fastparquet
-from tests.servers import before_each_request, copy_tree, urls_under
+from tests.servers import copy_tree, cut_off_at, urls_under
 
 INGEST = only_stages("ingest")
 AS_STORED = only_stages("ingest", "xla_ingest", "runtimes")
@@ -192,12 +192,7 @@ def test_on_s3_and_cut_at_each_phase(lake, bucket, tmp_path):
         lambda operation, key: operation == "DeleteObjects",
     ]
     for is_cut in cuts:
-
-        def cut(operation, arguments, is_cut=is_cut):
-            if is_cut(operation, arguments.get("Key", "")):
-                raise ConnectionResetError("cut")
-
-        with before_each_request(cut), pytest.raises(OSError, match="cut"):
+        with cut_off_at(is_cut), pytest.raises(OSError, match="cut"):
             migrate(url)
         assert rows_by_manifest(url, "spans").equals(rows)
         assert [path for path in urls_under(f"{url}/spans") if "unfinished" in path]
