@@ -81,7 +81,7 @@ class Stock:
     def has_been_tended(self) -> bool:
         """Whether somebody has restored what was lacking, or given up the rest."""
         exists = storage_for(self.folder).exists
-        return not exists(self.folder) or all(exists(file.path) for file in self.files.values())
+        return self.is_given_up() or all(exists(file.path) for file in self.files.values())
 
     def lacking(self) -> list[str]:
         return [table for table, file in self.files.items() if not file.is_intact()]

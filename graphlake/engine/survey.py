@@ -137,7 +137,9 @@ class Survey:
             paths = set(filter(is_followed, earlier.missing.get(collection, [])))
             if collection in self.wanted:
                 paths = {path for path in paths if not scan.root_of(path)} | set(self._reconciled(collection).missing)
-            if paths := paths & {file.path for file in self.intake(collection).catalog.files}:
+            if paths:  # Only then is the catalog worth loading and going through.
+                paths &= {file.path for file in self.intake(collection).catalog.files}
+            if paths:
                 missing[collection] = sorted(paths)
         errors = {path: error for path, error in earlier.unavailable.items() if path not in scan.roots} | scan.errors
         skipped = {path: why for path, why in earlier.skipped.items() if is_followed(path) and not scan.is_gone(path)}
