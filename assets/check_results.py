@@ -17,7 +17,7 @@ from dagster._core.definitions.asset_checks import asset_check_evaluation
 from graphlake.assets.lineage import Lineage
 from graphlake.assets.results import verdict_of
 from graphlake.engine.recheck import StateCheck, TableCheck, recorded_findings
-from graphlake.engine.survey import Survey
+from graphlake.engine.update_plan import UpdatePlan
 from graphlake.lake.schema import Table
 
 REPORT_CHECKS = "report_checks"
@@ -61,9 +61,13 @@ class CheckResults:
     """
 
     def __init__(
-        self, instance: dg.DagsterInstance, lineage: Lineage, survey: Survey, is_current: Callable[[Table, str], bool]
+        self,
+        instance: dg.DagsterInstance,
+        lineage: Lineage,
+        update_plan: UpdatePlan,
+        is_current: Callable[[Table, str], bool],
     ) -> None:
-        self._instance, self._lineage, self._survey, self._is_current = instance, lineage, survey, is_current
+        self._instance, self._lineage, self._update_plan, self._is_current = instance, lineage, update_plan, is_current
         self._own_run: dg.DagsterRun | None = None
 
     def evaluations(self, results: Iterable[Result]) -> list[dg.AssetCheckEvaluation]:
@@ -95,7 +99,7 @@ class CheckResults:
 
     def keep_warnings_visible(self, checks: Sequence[TableCheck], collection: str, run: dg.DagsterRun) -> None:
         """Call this when a collection's results are filed, since they may hide what other collections have."""
-        others = [name for name in self._survey.registry.collections if name != collection]
+        others = [name for name in self._update_plan.registry.collections if name != collection]
         # Errors of state are left to the run's end: a table that lags now may be about to be built.
         hidden = [
             check
@@ -129,7 +133,7 @@ class CheckResults:
     def _outdated(self, check: TableCheck, stored: Mapping[str | None, _Stored]) -> Iterator[Result]:
         """The true result, for each collection of which the history lacks it."""
         materialized = None
-        for collection in self._survey.registry.collections:
+        for collection in self._update_plan.registry.collections:
             findings = self._findings(check, collection)
             if collection in stored:
                 is_due = not self._stands(stored[collection], Result(check, collection, findings))
@@ -177,14 +181,14 @@ class CheckResults:
         return Result(check, None, findings)
 
     def _findings(self, check: TableCheck, collection: str) -> list[str]:
-        return recorded_findings(self._survey, collection, check)
+        return recorded_findings(self._update_plan, collection, check)
 
     def _stored(self, checks: Sequence[TableCheck]) -> dict[TableCheck, dict[str | None, _Stored]]:
         by_key = {self._lineage.check_key(check): check for check in checks}
         infos = self._instance.event_log_storage.get_asset_check_partition_info(list(by_key)) if checks else []
         run_ids = sorted({info.latest_planned_run_id for info in infos} - {""})
         runs = {run.run_id: run for run in self._instance.get_runs(dg.RunsFilter(run_ids))} if run_ids else {}
-        partitions = {None, *self._survey.registry.collections}
+        partitions = {None, *self._update_plan.registry.collections}
         stored: dict[TableCheck, dict[str | None, _Stored]] = defaultdict(dict)
         for info in (info for info in infos if info.partition_key in partitions):
             run = runs.get(info.latest_planned_run_id)

@@ -12,7 +12,7 @@ from graphlake.assets.lineage import Lineage
 from graphlake.assets.results import NO_INPUT, Metadata, facts_of, observation_of, totals_of, views_in, views_of
 from graphlake.engine.format import Format
 from graphlake.engine.stage import Stage
-from graphlake.engine.survey import Survey
+from graphlake.engine.update_plan import UpdatePlan
 from graphlake.lake.manifest import version_of
 from graphlake.lake.schema import Table
 from graphlake.util.digest import digest_of
@@ -33,15 +33,15 @@ class _Told(NamedTuple):
 class History:
     """Reports the lake's sources and tables to a Dagster instance. Its `checks` report the check results."""
 
-    def __init__(self, instance: dg.DagsterInstance, lineage: Lineage, survey: Survey) -> None:
-        self._instance, self._lineage, self._survey = instance, lineage, survey
+    def __init__(self, instance: dg.DagsterInstance, lineage: Lineage, update_plan: UpdatePlan) -> None:
+        self._instance, self._lineage, self._update_plan = instance, lineage, update_plan
         self._partitions_of = cache(instance.get_materialized_partitions)
-        self._observation_of = cache(partial(observation_of, survey))
-        self._totals_of = cache(partial(totals_of, survey))
+        self._observation_of = cache(partial(observation_of, update_plan))
+        self._totals_of = cache(partial(totals_of, update_plan))
         self._send: Send = instance.report_runless_asset_event
         self._told: dict[tuple[str, str], _Told] = {}
         self._pointer, self._newer_than_pointer = "0", set[str]()
-        self.checks = CheckResults(instance, lineage, survey, self._is_current)
+        self.checks = CheckResults(instance, lineage, update_plan, self._is_current)
 
     def catch_up(self, collections: Iterable[str], tables: Sequence[Table] | None = None) -> None:
         """Report, outside any run, the sources and those current tables of which the history says something else."""
@@ -49,7 +49,7 @@ class History:
 
     def catch_up_briefly(self, deadline: float) -> bool:
         """Catch up without reading a table, as a tick must. Return whether that was done by the deadline."""
-        for table, collection in self._behind(self._survey.registry.collections):
+        for table, collection in self._behind(self._update_plan.registry.collections):
             if time.monotonic() > deadline:
                 return False
             self.report([(table, collection)], self._send, may_read=False)
@@ -61,8 +61,8 @@ class History:
         An asset's overview shows only the latest event, and would have no sample and a row count of 0. A tick may be
         in an instance where other assets follow each event, so it does this only for a collection without input.
         """
-        snapshot, tables = self._survey.snapshot, {self._lineage.key(t.name): t for t in self._lineage.tables}
-        stale = cache(lambda collection: self._survey.planner(collection).stale_stages())
+        state, tables = self._update_plan.state, {self._lineage.key(t.name): t for t in self._lineage.tables}
+        stale = cache(lambda collection: self._update_plan.planner(collection).stale_stages())
         for key, event in self._instance.get_latest_materialization_events(tables).items():
             metadata = event.asset_materialization.metadata if event and event.asset_materialization else {}
             is_empty = "dagster/row_count" in metadata and metadata["dagster/row_count"].value == 0
@@ -71,8 +71,8 @@ class History:
             table = tables[key]
             rows = {
                 name: manifest.rows(table.name)
-                for name in self._survey.registry.collections
-                if (manifest := snapshot.manifest_of(name, table.name))
+                for name in self._update_plan.registry.collections
+                if (manifest := state.manifest_of(name, table.name))
                 and manifest.rows(table.name)
                 and self._writer_is_current(table, name, stale(name))
             }
@@ -81,19 +81,19 @@ class History:
 
     def report_what_has_no_input(self) -> None:
         """Before the runs, since an asset's overview shows its latest event."""
-        self.report(self._behind(self._survey.registry.collections, if_current=False), self._send)
+        self.report(self._behind(self._update_plan.registry.collections, if_current=False), self._send)
 
     def _behind(
         self, collections: list[str], tables: Sequence[Table] | None = None, *, if_current: bool = True
     ) -> Iterator[tuple[Table, str]]:
         """After observing the sources. Whether a table is behind depends on what was reported before it."""
-        survey = self._survey
-        stale = cache(lambda collection: survey.planner(collection).stale_stages())
+        update_plan = self._update_plan
+        stale = cache(lambda collection: update_plan.planner(collection).stale_stages())
 
         def is_current(table: Table, collection: str) -> bool:
             return if_current and self._writer_is_current(table, collection, stale(collection))
 
-        for its_format in survey.registry.formats:
+        for its_format in update_plan.registry.formats:
             for collection in sorted(collections, key=lambda name: self._has_input(its_format.graphs, name)):
                 self.observe(its_format, collection, self._send)
         for table in self._lineage.tables if tables is None else tables:
@@ -103,16 +103,16 @@ class History:
                     yield table, name
 
     def _is_current(self, table: Table, collection: str) -> bool:
-        return self._writer_is_current(table, collection, self._survey.planner(collection).stale_stages())
+        return self._writer_is_current(table, collection, self._update_plan.planner(collection).stale_stages())
 
     def _writer_is_current(self, table: Table, collection: str, stale: list[Stage]) -> bool:
-        writer = self._survey.registry.lineups[collection].writer_of(table)
-        return not self._survey.unread(collection) and writer not in stale
+        writer = self._update_plan.registry.stage_graphs[collection].writer_of(table)
+        return not self._update_plan.unread(collection) and writer not in stale
 
     def _has_input(self, table: Table, collection: str) -> bool:
-        survey, lineup = self._survey, self._survey.registry.lineups[collection]
-        has_files = collection in survey.collections(wanted=False) or bool(survey.unread(collection))
-        return has_files and lineup.writer_of(table) in lineup.stages
+        update_plan, stage_graph = self._update_plan, self._update_plan.registry.stage_graphs[collection]
+        has_files = collection in update_plan.collections(wanted=False) or bool(update_plan.unread(collection))
+        return has_files and stage_graph.writer_of(table) in stage_graph.stages
 
     def observe(self, its_format: Format, collection: str, send: Send, *, again: bool = False) -> None:
         version, metadata = self._observation_of(its_format, collection)
@@ -135,11 +135,11 @@ class History:
 
     def metadata(self, table: Table, collection: str, *, may_read: bool = True) -> Metadata:
         """Without `may_read`, the sample and the plots are those of the last event, if the rows are still the same."""
-        facts, home = facts_of(self._survey, collection, table), self._lineage.home_of(table)
+        facts, home = facts_of(self._update_plan, collection, table), self._lineage.home_of(table)
         if not self._has_input(table, collection):
             return facts
         if may_read:
-            return facts | views_of(self._survey.snapshot, collection, table, home)
+            return facts | views_of(self._update_plan.state, collection, table, home)
         if self._last(table.name, collection).version != self._due(table, collection).version:
             return facts
         wanted = dg.AssetRecordsFilter(self._lineage.key(table.name), [collection])
@@ -171,13 +171,13 @@ class History:
         return tags
 
     def _due(self, table: Table, collection: str) -> _Told:
-        manifest = self._survey.snapshot.manifest_of(collection, table.name)
+        manifest = self._update_plan.state.manifest_of(collection, table.name)
         state = digest_of(self._lineage.home_of(table).version, self._input_versions(table, collection))
         return _Told(manifest.version if manifest else _EMPTY_VERSION, state)
 
     def _input_versions(self, table: Table, collection: str) -> dict[str, str]:
         home = self._lineage.home_of(table)
-        partitions = sorted({collection, *home.sisters(collection)})
+        partitions = sorted({collection, *home.related_collections(collection)})
         return {
             name: "+".join(self._last(name, partition).version for partition in partitions)
             for name in self._lineage.input_names(home)
@@ -185,7 +185,7 @@ class History:
 
     def _last(self, asset: str, collection: str) -> _Told:
         if (asset, collection) not in self._told:
-            is_source = any(each.source == asset for each in self._survey.registry.formats)
+            is_source = any(each.source == asset for each in self._update_plan.registry.formats)
             fetch = self._instance.fetch_observations if is_source else self._instance.fetch_materializations
             key = self._lineage.key(asset)
             is_known = collection in self._partitions_of(key)

@@ -7,7 +7,7 @@ from graphlake.assets.lineage import Lineage
 from graphlake.assets.resource import LAKE, access_in
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 
 IO_MANAGER = "graphlake_io"
 """Its key."""
@@ -26,10 +26,10 @@ class _TableLoader(dg.IOManager):
 
         from graphlake.reader.frames import scan
 
-        table, snapshot = self._tables[context.asset_key], Snapshot(LakeFolder.existing(self._lake.root))
-        wanted = context.asset_partition_keys if context.has_asset_partitions else snapshot.collections
-        if collections := [name for name in snapshot.collections if name in wanted]:
-            rows = scan(snapshot, table.name, collections)
+        table, state = self._tables[context.asset_key], LakeState(LakeFolder.existing(self._lake.root))
+        wanted = context.asset_partition_keys if context.has_asset_partitions else state.collections
+        if collections := [name for name in state.collections if name in wanted]:
+            rows = scan(state, table.name, collections)
         else:
             places = (pl.lit(None, pl.String).alias(name) for name in ("collection", "split"))
             rows = pl.DataFrame(table.schema.empty_table()).lazy().with_columns(places)

@@ -80,6 +80,10 @@ class Lineage:
         return [table for table in self.tables if table.name in names]
 
     def deps_of(self, stage: Stage) -> list[dg.AssetDep]:
-        sisters = {name: {name, *stage.sisters(name)} for name in self.registry.collections}
-        mapping = dg.StaticPartitionMapping(sisters) if any(len(each) > 1 for each in sisters.values()) else None
+        related_collections = {name: {name, *stage.related_collections(name)} for name in self.registry.collections}
+        mapping = (
+            dg.StaticPartitionMapping(related_collections)
+            if any(len(each) > 1 for each in related_collections.values())
+            else None
+        )
         return [dg.AssetDep(self.key(name), partition_mapping=mapping) for name in self.input_names(stage)]

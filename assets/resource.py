@@ -15,7 +15,7 @@ from graphlake.engine.cluster import workers_for
 from graphlake.engine.observer import Observer
 from graphlake.engine.overview import overview_of
 from graphlake.engine.session import Session, open_session
-from graphlake.engine.survey import Update
+from graphlake.engine.update_plan import Update
 from graphlake.errors import GraphlakeError, require_choice
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.splits import SPLITS
@@ -89,7 +89,7 @@ class LakeResource(dg.ConfigurableResource[LakeAccess]):
                 context.instance.add_run_tags(run.run_id, tags_of(lake))
             workers = workers_for(lake, request, self.workers, self.scheduler, observer)
             with open_session(lake, lineage.registry, request, workers, observer) as session:
-                history = History(context.instance, lineage, session.survey)
+                history = History(context.instance, lineage, session.update_plan)
                 try:
                     yield session, history
                     if session.has_built:
@@ -108,8 +108,8 @@ def _finish(session: Session, history: History, observer: Observer) -> None:
         for stage in stages:
             session.build(stage, collection).raise_if_failed()
         history.catch_up([collection])
-    survey = session.survey
-    for warning in (*survey.source_errors, *overview_of(survey.snapshot, survey.registry).orphans.values()):
+    update_plan = session.update_plan
+    for warning in (*update_plan.source_errors, *overview_of(update_plan.state, update_plan.registry).orphans.values()):
         observer.warn(warning)
 
 

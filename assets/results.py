@@ -8,11 +8,11 @@ from graphlake.assets.charts import bar_chart
 from graphlake.engine.format import Format
 from graphlake.engine.recheck import StateCheck, TableCheck
 from graphlake.engine.stage import Stage
-from graphlake.engine.survey import Survey
+from graphlake.engine.update_plan import UpdatePlan
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot, StoredFile
 from graphlake.lake.splits import SPLITS
+from graphlake.lake.state import LakeState, StoredFile
 from graphlake.util.digest import digest_of
 from graphlake.util.text import counted, markdown_text, printable
 
@@ -33,11 +33,11 @@ def column_schema(table: Table) -> dg.TableSchema:
     )
 
 
-def facts_of(survey: Survey, collection: str, table: Table) -> Metadata:
+def facts_of(update_plan: UpdatePlan, collection: str, table: Table) -> Metadata:
     """From the manifests alone."""
-    snapshot, lineup = survey.snapshot, survey.registry.lineups[collection]
-    files = [file.record for file in snapshot.files(collection, table.name)]
-    manifests = (snapshot.manifest_of(each, table.name) for each in snapshot.collections)
+    state, stage_graph = update_plan.state, update_plan.registry.stage_graphs[collection]
+    files = [file.record for file in state.files(collection, table.name)]
+    manifests = (state.manifest_of(each, table.name) for each in state.collections)
     rows, all_rows = sum(file.rows for file in files), sum(each.rows(table.name) for each in manifests if each)
     facts: Metadata = {
         # The UI plots every number by collection. So both counts are the collection's, and the total is text.
@@ -48,22 +48,22 @@ def facts_of(survey: Survey, collection: str, table: Table) -> Metadata:
         "files": len(files),
     }
     if files:
-        facts["dagster/uri"] = printable(snapshot.lake.collection_folder(table, collection))
-    ingested = snapshot.manifest_of(collection, survey.registry.format_of[collection].graphs.name)
-    if lineup.writer_of(table) not in lineup.stages:
+        facts["dagster/uri"] = printable(state.lake.collection_folder(table, collection))
+    ingested = state.manifest_of(collection, update_plan.registry.format_of[collection].graphs.name)
+    if stage_graph.writer_of(table) not in stage_graph.stages:
         return {NO_INPUT: f"The files of {collection} give no rows of this table."} | facts
     if not (rows or (ingested and ingested.shards)):
         return {NO_INPUT: f"No source has files of {collection}."} | facts
     return facts
 
 
-def views_of(snapshot: Snapshot, collection: str, table: Table, stage: Stage) -> Metadata:
+def views_of(state: LakeState, collection: str, table: Table, stage: Stage) -> Metadata:
     """A sample and plots."""
-    if not (files := [file for file in snapshot.files(collection, table.name) if file.record.rows]):
+    if not (files := [file for file in state.files(collection, table.name) if file.record.rows]):
         return {}
     sample = _sample(table, min(files, key=lambda file: (*SPLITS, file.split).index(file.split)))
     plots = [plot for plot in stage.plots if plot.table == table.name]
-    paths = {t.name: [file.path for file in snapshot.files(collection, t.name)] for t in stage.writes if plots}
+    paths = {t.name: [file.path for file in state.files(collection, t.name)] for t in stage.writes if plots}
     with ShardReader(paths) as rows:
         return {"sample": sample} | {plot.name: bar_chart(plot.title, plot.bars(rows)) for plot in plots}
 
@@ -111,32 +111,32 @@ def verdict_of(check: TableCheck, findings: list[str]) -> dict[str, Any]:
     return verdict | {"description": f"{counted(len(findings), 'finding')}:\n\n{block}"}
 
 
-def observation_of(survey: Survey, its_format: Format, collection: str) -> tuple[str, Metadata]:
+def observation_of(update_plan: UpdatePlan, its_format: Format, collection: str) -> tuple[str, Metadata]:
     """The data version and the metadata of a format's files in a collection."""
     if collection not in its_format.collections:
         return digest_of(), {NO_INPUT: f"{collection} is read from other files.", "files": 0, "size_bytes": 0}
-    catalog, on_disk = survey.intake(collection).catalog, survey.scan.on_disk
-    unread = survey.unread(collection)
+    catalog, on_disk = update_plan.intake(collection).catalog, update_plan.scan.on_disk
+    unread = update_plan.unread(collection)
     version = digest_of(
         [(file.path, file.key, file.version) for file in catalog.files],
         catalog.refused,
         [(path, on_disk[path].signature) for path in unread],
     )
-    sizes = _sizes_in(survey, collection)
+    sizes = _sizes_in(update_plan, collection)
     metadata: Metadata = {"files": len(sizes), "size_bytes": sum(sizes.values())}
     if unread:
         return version, metadata | {"files_to_read": len(unread)}
     return version, metadata if sizes else {NO_INPUT: f"No source has files of {collection}."} | metadata
 
 
-def totals_of(survey: Survey, its_format: Format) -> Metadata:
-    sizes = [size for collection in its_format.collections for size in _sizes_in(survey, collection).values()]
+def totals_of(update_plan: UpdatePlan, its_format: Format) -> Metadata:
+    sizes = [size for collection in its_format.collections for size in _sizes_in(update_plan, collection).values()]
     return {"files_in_all_collections": len(sizes), "bytes_in_all_collections": sum(sizes)}
 
 
-def _sizes_in(survey: Survey, collection: str) -> dict[str, int]:
+def _sizes_in(update_plan: UpdatePlan, collection: str) -> dict[str, int]:
     """By each file of a source that the lake follows."""
-    sources, scan = tuple(f"{source.path.rstrip('/')}/" for source in survey.settings.sources), survey.scan
-    files = (file for file in survey.intake(collection).catalog.files if f"{file.path}/".startswith(sources))
-    new = (path for path in survey.unread(collection) if scan.unread[path] == (collection,))
+    sources, scan = tuple(f"{source.path.rstrip('/')}/" for source in update_plan.settings.sources), update_plan.scan
+    files = (file for file in update_plan.intake(collection).catalog.files if f"{file.path}/".startswith(sources))
+    new = (path for path in update_plan.unread(collection) if scan.unread[path] == (collection,))
     return {file.path: file.blob.size for file in files} | {path: scan.on_disk[path].size for path in new}

@@ -11,8 +11,8 @@ from graphlake.assets.lineage import Lineage
 from graphlake.assets.resource import LAKE, access_in
 from graphlake.assets.results import observation_of, totals_of
 from graphlake.engine.format import Format
-from graphlake.engine.survey import Survey
-from graphlake.lake.snapshot import Snapshot
+from graphlake.engine.update_plan import UpdatePlan
+from graphlake.lake.state import LakeState
 from graphlake.util.digest import digest_of
 
 
@@ -27,16 +27,16 @@ def source_asset(its_format: Format, lineage: Lineage) -> dg.AssetsDefinition:
 
     def observe(context: dg.AssetExecutionContext) -> Iterator[dg.ObserveResult]:
         access = access_in(context, lineage)
-        survey = Survey(Snapshot(access.folder), lineage.registry, access.request)
+        update_plan = UpdatePlan(LakeState(access.folder), lineage.registry, access.request)
         if context.has_partition_key:
-            version, metadata = observation_of(survey, its_format, context.partition_key)
+            version, metadata = observation_of(update_plan, its_format, context.partition_key)
         else:  # As from the UI's button.
-            history = History(context.instance, lineage, survey)
+            history = History(context.instance, lineage, update_plan)
             for collection in its_format.collections:
                 history.observe(its_format, collection, context.log_event, again=True)
-            version = digest_of([observation_of(survey, its_format, name)[0] for name in its_format.collections])
+            version = digest_of([observation_of(update_plan, its_format, name)[0] for name in its_format.collections])
             metadata = {}
-        metadata |= totals_of(survey, its_format)
+        metadata |= totals_of(update_plan, its_format)
         yield dg.ObserveResult(asset_key=spec.key, metadata=metadata, data_version=dg.DataVersion(version))
 
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):

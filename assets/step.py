@@ -11,7 +11,7 @@ from graphlake.assets.results import column_schema, verdict_of
 from graphlake.engine.builder import Build
 from graphlake.engine.checks import named_findings
 from graphlake.engine.recheck import StateCheck, TableCheck, recheck, recorded_findings
-from graphlake.engine.registry import Lineup
+from graphlake.engine.registry import StageGraph
 from graphlake.engine.rejections import REJECTED_FILES, rejections_in
 from graphlake.engine.stage import Stage
 from graphlake.errors import GraphlakeError
@@ -33,13 +33,13 @@ class Step:
         if not self._context.has_partition_key:
             raise GraphlakeError(f"Choose one partition: {', '.join(self._lineage.registry.collections)}.")
         collection = self._context.partition_key
-        lineup, before = self._lineage.registry.lineups[collection], self._published(collection)
-        self._session.expect(collection, self._stages_of_the_run(lineup))
-        for writer in dict.fromkeys(map(lineup.writer_of, self._tables)):
+        stage_graph, before = self._lineage.registry.stage_graphs[collection], self._published(collection)
+        self._session.expect(collection, self._stages_of_the_run(stage_graph))
+        for writer in dict.fromkeys(map(stage_graph.writer_of, self._tables)):
             build = self._session.build(writer, collection)
             if not build.failures:
                 self._history.catch_up([collection], self._lineage.upstream_of(self._stage))
-                self._catch_up_sisters(collection, before)
+                self._catch_up_related(collection, before)
             yield from self._results(build, [table for table in self._tables if table in writer.writes])
             build.raise_if_failed()
         self._report_other_changes(collection, before)
@@ -48,10 +48,10 @@ class Step:
 
     def run_checks(self) -> Results:
         """Nothing is built. Without a partition, as from the UI's button, every collection is checked."""
-        context, survey = self._context, self._session.survey
-        collections = [context.partition_key] if context.has_partition_key else survey.registry.collections
+        context, update_plan = self._context, self._session.update_plan
+        collections = [context.partition_key] if context.has_partition_key else update_plan.registry.collections
         checks = self._selected_checks(self._tables)
-        by_collection = {name: recheck(survey, name, checks, self._session.workers) for name in collections}
+        by_collection = {name: recheck(update_plan, name, checks, self._session.workers) for name in collections}
         if context.has_partition_key:
             yield from (self._result(*each) for each in by_collection[context.partition_key].items())
             return
@@ -89,20 +89,20 @@ class Step:
     def _findings(self, build: Build, check: TableCheck) -> list[str]:
         """The build's own findings, since a build that failed has left none in the lake."""
         if isinstance(check, StateCheck):
-            return recorded_findings(self._session.survey, build.collection, check)
-        return named_findings(build.snapshot.lake, build.collection, build.manifest.shards, check)
+            return recorded_findings(self._session.update_plan, build.collection, check)
+        return named_findings(build.state.lake, build.collection, build.manifest.shards, check)
 
-    def _catch_up_sisters(self, collection: str, before: dict[tuple[str, str], Manifest | None]) -> None:
+    def _catch_up_related(self, collection: str, before: dict[tuple[str, str], Manifest | None]) -> None:
         """A sister's tables follow this collection's too, so they need a new event even where their rows stay.
 
         It comes before the collection's own, which the asset's overview should show.
         """
-        snapshot = self._session.survey.snapshot
-        for sister in (name for name in self._stage.sisters(collection) if name != collection):
+        state = self._session.update_plan.state
+        for related in (name for name in self._stage.related_collections(collection) if name != collection):
             same = [
-                each for each in self._tables if snapshot.manifest_of(sister, each.name) is before[sister, each.name]
+                each for each in self._tables if state.manifest_of(related, each.name) is before[related, each.name]
             ]
-            self._history.catch_up([sister], same)
+            self._history.catch_up([related], same)
 
     def _report_other_changes(self, collection: str, before: dict[tuple[str, str], Manifest | None]) -> None:
         """A stage publishes all its tables together, and may bring a sister collection along."""
@@ -114,35 +114,39 @@ class Step:
                 lineage.home_of(table) in later and lineage.key(table.name) in in_the_run
             )
             for name in (name for name, of_table in after if of_table == table.name):
-                lineup = lineage.registry.lineups[name]
+                stage_graph = lineage.registry.stage_graphs[name]
                 if after[name, table.name] is before[name, table.name] or (is_reported and name == collection):
                     continue
-                if lineup.writer_of(table) in lineup.stages:
+                if stage_graph.writer_of(table) in stage_graph.stages:
                     self._history.report([(table, name)], self._context.log_event)
                 else:
                     self._history.catch_up([name], [table])
 
-    def _stages_of_the_run(self, lineup: Lineup) -> set[Stage]:
+    def _stages_of_the_run(self, stage_graph: StageGraph) -> set[Stage]:
         """With those that have no asset, and are built for another."""
         in_the_run = self._context.job_def.asset_layer.executable_asset_keys
         stages = {
-            lineup.writer_of(table) for table in self._lineage.tables if self._lineage.key(table.name) in in_the_run
+            stage_graph.writer_of(table)
+            for table in self._lineage.tables
+            if self._lineage.key(table.name) in in_the_run
         }
-        for stage in reversed(lineup.stages):
-            stages |= {each for each in lineup.upstream_of(stage) if stage in stages and not each.public_tables}
+        for stage in reversed(stage_graph.stages):
+            stages |= {each for each in stage_graph.upstream_of(stage) if stage in stages and not each.public_tables}
         return stages
 
     def _fail_if_any_is_rejected(self, collection: str) -> None:
-        rejections = rejections_in(self._session.survey.snapshot, collection)
+        rejections = rejections_in(self._session.update_plan.state, collection)
         if rejected := [printable(f"{rejection.source_path}: {rejection.cause}") for rejection in rejections]:
             headline = f"{collection}: rejected {counted(len(rejected), 'file')}, and published the rest:"
             raise dg.Failure(headline + listed(rejected, 20, as_lines=True), allow_retries=False)
 
     def _published(self, collection: str) -> dict[tuple[str, str], Manifest | None]:
-        snapshot, lineage = self._session.survey.snapshot, self._lineage
+        state, lineage = self._session.update_plan.state, self._lineage
         places = [(collection, table) for table in lineage.tables]
-        places += [(sister, table) for sister in self._stage.sisters(collection) for table in self._tables]
-        return {(name, table.name): snapshot.manifest_of(name, table.name) for name, table in places}
+        places += [
+            (related, table) for related in self._stage.related_collections(collection) for table in self._tables
+        ]
+        return {(name, table.name): state.manifest_of(name, table.name) for name, table in places}
 
     def _is_selected(self, table: Table) -> bool:
         return self._lineage.key(table.name) in self._context.selected_asset_keys

@@ -43,7 +43,7 @@ def assets_of(stage: Stage, lineage: Lineage) -> dg.AssetsDefinition:
         ]
 
     @dg.multi_asset(
-        name=lineage.name(stage.op_name or stage.name),
+        name=lineage.name(stage.name),
         description=stage.description,
         specs=specs,
         check_specs=check_specs,

@@ -8,7 +8,7 @@ from pathlib import Path
 def cpu_by_stage(source: Path, lake: Path) -> dict[str, float]:
     """From a run in one process, because stages overlap in a parallel one. None shares a pass with the others."""
     from graphlake.engine.session import open_session
-    from graphlake.engine.survey import Update
+    from graphlake.engine.update_plan import Update
     from graphlake.engine.workers import Workers
     from graphlake.lake.folder import LakeFolder
     from graphlake.registry import load_registry

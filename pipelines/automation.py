@@ -97,7 +97,7 @@ def source_sensor(lake: LakeResource, lineage: Lineage, interval_seconds: int, t
             yield _skip(context, error)
             return
         states = {collection: glance.state_of(collection) for collection in lineage.registry.collections}
-        _report(History(context.instance, lineage, glance.survey), cursor, digest_of(states), runs.last_change())
+        _report(History(context.instance, lineage, glance.update_plan), cursor, digest_of(states), runs.last_change())
 
         asked, holds = {}, []
         for collection in glance.due:

@@ -15,7 +15,7 @@ from graphlake.assets.lineage import Lineage
 from graphlake.assets.resource import LakeAccess, tags_of
 from graphlake.engine.session import Session
 from graphlake.engine.stage import Stage
-from graphlake.engine.survey import Update
+from graphlake.engine.update_plan import Update
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
 from graphlake.pipelines.event_log import QuickEventLog
@@ -42,8 +42,8 @@ class LocalDagster:
         with _explaining(self._home):
             self._instance = _instance_in(self._home)
             self._event_log = QuickEventLog(self._instance)
-        self._lineage, self._tags = Lineage(session.survey.registry), tags_of(session.lake)
-        self._history = History(self._instance, self._lineage, session.survey)
+        self._lineage, self._tags = Lineage(session.update_plan.registry), tags_of(session.lake)
+        self._history = History(self._instance, self._lineage, session.update_plan)
         access = LakeAccess(session.lake, Update(), lambda _: (session, self._history))
         self._definitions = build_defs(self._lineage, dg.ResourceDefinition.hardcoded_resource(access))
         self._last_run: dg.DagsterRun | None = None

@@ -154,7 +154,10 @@ def _input_events(index: sqlite3.Connection, registry: Registry) -> Iterator[tup
         SELECT id, run_id FROM event_logs WHERE asset_key = ? AND dagster_event_type = ? AND partition = ? AND id <= ?
         ORDER BY id DESC LIMIT 1"""
     related = {
-        collection: {collection, *(sister for stage in registry.stages for sister in stage.sisters(collection))}
+        collection: {
+            collection,
+            *(related for stage in registry.stages for related in stage.related_collections(collection)),
+        }
         for collection in registry.collections
     }
     pointers = {

@@ -11,11 +11,11 @@ from graphlake.engine.checks import named_findings
 from graphlake.engine.observer import Observer
 from graphlake.engine.registry import Registry
 from graphlake.engine.session import open_session
-from graphlake.engine.survey import Update
+from graphlake.engine.update_plan import Update
 from graphlake.engine.workers import Workers
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.parquet import ShardWriter, columns_of
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.registry import load_registry
 
 STAGES = load_registry()
@@ -107,7 +107,7 @@ def rejected(lake):
 
 def findings(lake, collection, stage):
     """By the name of each of its own checks."""
-    shards = Snapshot(folder := LakeFolder.at(lake)).manifests(collection)[stage.name].shards
+    shards = LakeState(folder := LakeFolder.at(lake)).manifests(collection)[stage.name].shards
     return {check.name: named_findings(folder, collection, shards, check) for check in stage.checks}
 
 

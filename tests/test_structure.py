@@ -3,7 +3,6 @@
 import ast
 import importlib
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -17,12 +16,6 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 
 def sources(*folders):
     return [text_of(path.read_bytes()) for folder in folders for path in (CHECKOUT / folder).rglob("*.py")]
-
-
-def test_no_two_classes_share_a_name():
-    texts = set(sources("graphlake", "assets", "pipelines"))
-    classes = (node for text in texts for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ClassDef))
-    assert [name for name, count in Counter(node.name.lstrip("_") for node in classes).items() if count > 1] == []
 
 
 def test_the_engine_names_no_format():

@@ -17,9 +17,9 @@ from graphlake.errors import GraphlakeError
 def demo(lake: str, workers: int | None, plugins: tuple[str, ...]) -> None:
     """Make a lake from generated samples of the five TPU collections, an nnet3 model and an XLA program."""
     from graphlake.cli.updating import update_and_report
-    from graphlake.engine.survey import Update
+    from graphlake.engine.update_plan import Update
     from graphlake.lake.folder import LakeFolder
-    from graphlake.lake.snapshot import Snapshot
+    from graphlake.lake.state import LakeState
     from graphlake.nnet3.synthetic import write_model
     from graphlake.registry import load_registry
     from graphlake.sources.catalog import load_catalog
@@ -27,7 +27,7 @@ def demo(lake: str, workers: int | None, plugins: tuple[str, ...]) -> None:
     from graphlake.xla.synthetic import write_sample as write_program
 
     folder = LakeFolder.at(lake)
-    catalogs = (load_catalog(folder, collection) for collection in Snapshot(folder).collections)
+    catalogs = (load_catalog(folder, collection) for collection in LakeState(folder).collections)
     paths = [file.path for catalog in catalogs if catalog for file in catalog.files]
     paths += [source.path for source in folder.settings().sources]
     if other := next((path for path in paths if "/demo-source/" not in f"{path}/"), None):

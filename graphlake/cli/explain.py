@@ -74,13 +74,13 @@ def explain(
     from graphlake.hlo.explanation import explain_node, explain_without
     from graphlake.hlo.illustration import illustrate
     from graphlake.lake.named import lake_to_read
-    from graphlake.lake.snapshot import Snapshot
+    from graphlake.lake.state import LakeState
     from graphlake.reader.lookup import find_graph, find_node
 
     folder = lake_to_read(lake, snapshot)
     for path, kind in ((svg, SVG), (dot, DOT)):
         if path is not None and path != _STDOUT:
-            require_outside_tables(Snapshot(folder), path)
+            require_outside_tables(LakeState(folder), path)
             require_replaceable(path, kind)
     key, graph, origin = find_graph(folder, graph_id, collection, split)
     print_warnings(origin.source_warnings)

@@ -20,7 +20,7 @@ def forget(
     from graphlake.cli.terminal import Terminal
     from graphlake.cli.updating import update_and_report
     from graphlake.engine.session import open_session
-    from graphlake.engine.survey import Update
+    from graphlake.engine.update_plan import Update
     from graphlake.engine.workers import Workers
     from graphlake.lake.folder import LakeFolder
     from graphlake.registry import load_registry
@@ -36,5 +36,5 @@ def forget(
         with open_session(folder, registry, request, Workers(), Terminal()) as session:
             if table:
                 session.remove_table(table)
-            session.save_survey()
+            session.save_update_plan()
     click.echo(f"Forgot {printable(path or table or '')}.")

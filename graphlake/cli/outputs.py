@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from graphlake.errors import GraphlakeError
 
 if TYPE_CHECKING:
-    from graphlake.lake.snapshot import Snapshot
+    from graphlake.lake.state import LakeState
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ def require_replaceable(out: str, kind: OutputKind) -> None:
         raise GraphlakeError(f"{out} exists and is not {kind.name}, so it was left as it is. Choose another file.")
 
 
-def require_outside_tables(snapshot: "Snapshot", out: str) -> None:
+def require_outside_tables(state: "LakeState", out: str) -> None:
     """A stray file in a table's folder would break its readers."""
     from graphlake.lake.folder import BOOKKEEPING, SNAPSHOTS
     from graphlake.storage import absolute, is_under, storage_for
 
-    lake, out = snapshot.lake.live, absolute(out)
+    lake, out = state.lake.live, absolute(out)
     target = storage_for(out).resolve(out)
-    for name in (BOOKKEEPING, SNAPSHOTS, *lake.settings().tables, *snapshot.tables()):
+    for name in (BOOKKEEPING, SNAPSHOTS, *lake.settings().tables, *state.tables()):
         folder = f"{lake.root}/{name}"
         if is_under(out, folder) or is_under(target, lake.storage.resolve(folder)):
             raise GraphlakeError(f"{out} is inside {folder}, which belongs to the lake. Choose another file.")

@@ -23,7 +23,7 @@ def report(
     """Write a page of plots and tables about the lake, or one graph, that opens offline."""
     from graphlake.cli.terminal import print_warnings
     from graphlake.lake.named import lake_to_read
-    from graphlake.lake.snapshot import Snapshot
+    from graphlake.lake.state import LakeState
     from graphlake.registry import load_registry
     from graphlake.report.graph_page import graph_page
     from graphlake.report.lake_page import lake_page
@@ -33,7 +33,7 @@ def report(
 
     if graph_id is None and (collection or split):
         raise click.UsageError("--collection and --split choose among graphs with one id, so they need --graph.")
-    pinned, registry, out = Snapshot.of_one_moment(lake_to_read(lake, snapshot)), load_registry(), absolute(out)
+    pinned, registry, out = LakeState.of_one_moment(lake_to_read(lake, snapshot)), load_registry(), absolute(out)
     require_regular_file(out)
     require_outside_tables(pinned, out)
     require_replaceable(native(out), PAGE)

@@ -48,7 +48,7 @@ def run(
     or else every source that the lake remembers.
     """
     from graphlake.cli.updating import forecast_and_report, update_and_report
-    from graphlake.engine.survey import Update
+    from graphlake.engine.update_plan import Update
     from graphlake.lake.folder import LakeFolder
     from graphlake.registry import load_registry
 

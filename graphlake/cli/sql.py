@@ -28,7 +28,7 @@ def sql(query: str | None, as_json: bool, lake: str, snapshot: str | None) -> No
 
     from graphlake.cli.rows import print_json_rows, print_rows
     from graphlake.lake.named import lake_to_read
-    from graphlake.lake.snapshot import Snapshot
+    from graphlake.lake.state import LakeState
     from graphlake.reader.database import cause_of, connect
 
     folder = lake_to_read(lake, snapshot)
@@ -37,7 +37,7 @@ def sql(query: str | None, as_json: bool, lake: str, snapshot: str | None) -> No
     if not is_unicode(query):
         raise click.UsageError("QUERY has bytes that are not UTF-8.")
     try:
-        with connect(Snapshot.of_one_moment(folder)) as connection:
+        with connect(LakeState.of_one_moment(folder)) as connection:
             if not connection.extract_statements(query):
                 raise click.UsageError("Give a QUERY, as an argument or on standard input.")
             # The bar would go to standard output, and a table's name must not find a variable of this function.

@@ -26,10 +26,10 @@ def status(as_json: bool, check: bool, lake: str, snapshot: str | None, plugins:
     """Show a lake's sources, collections, tables, and the files that are rejected, missing or skipped."""
     from graphlake.engine.overview import overview_of
     from graphlake.lake.named import lake_to_read
-    from graphlake.lake.snapshot import Snapshot
+    from graphlake.lake.state import LakeState
     from graphlake.registry import load_registry
 
-    state = Snapshot(folder := lake_to_read(lake, snapshot))
+    state = LakeState(folder := lake_to_read(lake, snapshot))
     overview = overview_of(state, load_registry(plugins))
     if as_json:
         _print_json(folder, overview, state.version)

@@ -41,7 +41,7 @@ def ui(
     require_extra("ui", "dagster_webserver")
     from graphlake.cli.terminal import Terminal
     from graphlake.engine.session import create_if_absent
-    from graphlake.engine.survey import Update
+    from graphlake.engine.update_plan import Update
     from graphlake.lake.folder import LakeFolder
     from graphlake.pipelines.automation import require_schedule
     from graphlake.pipelines.server import serve

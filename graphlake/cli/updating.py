@@ -15,7 +15,7 @@ from graphlake.engine.dry_run import forecast
 from graphlake.engine.overview import Overview, overview_of
 from graphlake.engine.registry import Registry
 from graphlake.engine.session import Session, open_session
-from graphlake.engine.survey import Survey, Update
+from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
@@ -38,31 +38,31 @@ def update_and_report(
             lake, registry, request, workers_for(lake, request, workers, scheduler, terminal), terminal
         ) as session,
     ):
-        survey = session.survey
-        survey.require_wanted_collections()
+        update_plan = session.update_plan
+        update_plan.require_wanted_collections()
         updated, failures = _materialize(session)
-        overview = overview_of(survey.snapshot, registry)
+        overview = overview_of(update_plan.state, registry)
 
     took = f"in {time.monotonic() - started:.1f} s."
-    lag_errors = _report_lag(overview, survey, terminal, is_explained=bool(failures))
+    lag_errors = _report_lag(overview, update_plan, terminal, is_explained=bool(failures))
     if not overview.source_files:
         click.echo(f"No graph was published; {printable(lake.root)} holds none.")
     elif updated:
         click.echo(f"Updated {', '.join(updated)} {took}")
     elif not failures:
-        click.echo(f"{'Nothing to build' if lag_errors or survey.gaps.missing else 'Up to date'}; checked {took}")
+        click.echo(f"{'Nothing to build' if lag_errors or update_plan.gaps.missing else 'Up to date'}; checked {took}")
     if overview.source_files or session.changes != Changes():
-        click.echo(_describe(session.changes, survey.num_moved))
+        click.echo(_describe(session.changes, update_plan.num_moved))
     if overview.source_files and (updated or not failures):
         _print_summary(lake, registry, overview, with_query=bool(updated) and not request.drop_rows)
     rejections = [
         rejection
         for collection, rejections in overview.rejections.items()
         for rejection in rejections
-        if survey.scan.root_of(rejection.source_path) and collection in survey.wanted
+        if update_plan.scan.root_of(rejection.source_path) and collection in update_plan.wanted
     ]
     _print_rejections("Rejected", rejections, " in the table rejected_files")
-    _exit_if_amiss([*failures, *lag_errors, *overview.losses, *survey.source_errors], rejections)
+    _exit_if_amiss([*failures, *lag_errors, *overview.losses, *update_plan.source_errors], rejections)
 
 
 def forecast_and_report(lake: LakeFolder, registry: Registry, request: Update, workers: int | None) -> None:
@@ -81,7 +81,7 @@ def _describe(changes: Changes, num_moved: int) -> str:
     return f"{changes}. The graphs of {counted(num_moved, 'moved or renamed file')} count as both added and removed."
 
 
-def _report_lag(overview: Overview, survey: Survey, terminal: Terminal, *, is_explained: bool) -> list[str]:
+def _report_lag(overview: Overview, update_plan: UpdatePlan, terminal: Terminal, *, is_explained: bool) -> list[str]:
     """Return errors for the tables that lag in the run's collections, and warn of those that lag only in others."""
     errors = []
     unexplained: dict[str, list[str]] = defaultdict(list)
@@ -89,13 +89,13 @@ def _report_lag(overview: Overview, survey: Survey, terminal: Terminal, *, is_ex
         if table not in overview.orphans:
             for collection in collections:
                 unexplained[collection].append(table)
-        elif set(collections).isdisjoint(survey.wanted):
+        elif set(collections).isdisjoint(update_plan.wanted):
             terminal.warn(overview.orphans[table])
         else:
             errors.append(overview.orphans[table])
     for collection, tables in unexplained.items():
         message = f"These tables lag in {collection}: {listed(tables, 5)}."
-        if collection not in survey.wanted:
+        if collection not in update_plan.wanted:
             terminal.warn(f"{message} A run without --collection builds them.")
         elif not is_explained:
             errors.append(message)

@@ -19,7 +19,7 @@ from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import FORMAT_VERSION
 from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord, TableRecord, version_of
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.util.text import listed
 
 _log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Build:
-    snapshot: Snapshot
+    state: LakeState
     stage: Stage
     collection: str
     manifest: Manifest
@@ -37,7 +37,7 @@ class Build:
     @property
     def failures(self) -> list[str]:
         """What blocking checks found. If there is anything, nothing was published."""
-        found = partial(named_findings, self.snapshot.lake, self.collection, self.manifest.shards)
+        found = partial(named_findings, self.state.lake, self.collection, self.manifest.shards)
         return [f"{check.key}: {each}" for check in self.stage.all_checks if check.blocking for each in found(check)]
 
     def raise_if_failed(self) -> None:
@@ -60,7 +60,7 @@ class Builder:
         self, planner: Planner, workers: Workers, usual_split: str, before_publishing: Callable[[Stage], None]
     ) -> None:
         self.planner, self._usual_split, self._before_publishing = planner, usual_split, before_publishing
-        self._snapshot, self._collection, self._workers = planner.snapshot, planner.collection, workers
+        self._state, self._collection, self._workers = planner.state, planner.collection, workers
         self._started: dict[str, _Started] = {}
         self._usable: set[str] = set()
         """The stages that are known to be built from what the lake now holds."""
@@ -69,7 +69,9 @@ class Builder:
 
     def expect(self, stages: Collection[Stage]) -> None:
         """These will be built, so the first of them that is cut by pool may do the others' work too."""
-        self._expected = [stage for stage in self.planner.lineup.stages if stage in stages and stage.plan is per_pool]
+        self._expected = [
+            stage for stage in self.planner.stage_graph.stages if stage in stages and stage.plan is per_pool
+        ]
 
     def start_ahead(self, stage: Stage) -> None:
         """Let the workers begin a stage that a later `build` will collect and publish."""
@@ -87,13 +89,13 @@ class Builder:
 
     def build(self, stage: Stage) -> Build:
         started = self._started.pop(stage.name, None) or self._start(stage, ahead=False)
-        plan, staging = started.plan, Staging(self._snapshot.lake, stage.name, self._collection)
+        plan, staging = started.plan, Staging(self._state.lake, stage.name, self._collection)
         records = started.done | {record.fingerprint: record for record in started.pending.collect()}
         self._unstage_what_is_published(
             stage, staging, [records[key] for key in plan.shards if key not in plan.reusable]
         )
         manifest = self._manifest(stage, staging, plan, [records[fingerprint] for fingerprint in plan.shards])
-        build = Build(self._snapshot, stage, self._collection, manifest, started.executed)
+        build = Build(self._state, stage, self._collection, manifest, started.executed)
         if not build.failures:
             self._publish(stage, staging, manifest)
         return build
@@ -102,7 +104,7 @@ class Builder:
         self._require_upstream(stage)
         passed = self._results_of_passes() if stage in self._expected else set()
         plan, label = self.planner.plan(stage), f"{self._collection}: {stage.name}"
-        assignment = Assignment(stage, Staging(self._snapshot.lake, stage.name, self._collection), plan.options)
+        assignment = Assignment(stage, Staging(self._state.lake, stage.name, self._collection), plan.options)
         orders = [ShardOrder(assignment, shard, key) for key, shard in plan.shards.items() if key not in plan.reusable]
         resumed = assignment.staging.finished_shards({order.receipt for order in orders if not order.shard.is_due})
         work = [
@@ -135,7 +137,7 @@ class Builder:
         return self._workers.start(label, [Work(given(too_large=too_large), 0)], ahead=True).collect()[0]
 
     def _require_upstream(self, stage: Stage) -> None:
-        for upstream in self.planner.lineup.upstream_of(stage):
+        for upstream in self.planner.stage_graph.upstream_of(stage):
             if upstream.name in self._usable:
                 continue
             if not upstream.public_tables:  # It is no asset, so nobody else would build it.
@@ -151,7 +153,7 @@ class Builder:
         """A file that came out the same stays the very file that it is."""
         faults = self.planner.faults_of(stage)
         for table in previous.tables if records and (previous := self.planner.manifest(stage)) else ():
-            intact = {file.record for file in self._snapshot.files(self._collection, table) if file.path not in faults}
+            intact = {file.record for file in self._state.files(self._collection, table) if file.path not in faults}
             for file in (record.files[table] for record in records if record.files.get(table) in intact):
                 staging.lake.storage.remove(staging.path_of(table, file))
 
@@ -169,12 +171,13 @@ class Builder:
             plan.options,
             FORMAT_VERSION,
             code=stage.code.digest,
+            holds=stage.collections[self._collection] if isinstance(stage, Format) else (),
         )
 
     def _placeholder(self, stage: Stage, staging: Staging, table: Table) -> FileRecord:
         previous = self.planner.manifest(stage)
         if previous and table.name in previous.placeholders and stage.made(previous):
-            [file] = self._snapshot.files(self._collection, table.name)
+            [file] = self._state.files(self._collection, table.name)
             if file.path not in self.planner.faults_of(stage):
                 return file.record
         return staging.stage_placeholder(table, self._usual_split)
@@ -182,12 +185,12 @@ class Builder:
     def _publish(self, stage: Stage, staging: Staging, manifest: Manifest) -> None:
         if manifest != self.planner.manifest(stage) or self.planner.faults_of(stage):
             self._before_publishing(stage)
-            self._usable -= {later.name for later in self.planner.lineup.downstream_of(stage)}
+            self._usable -= {later.name for later in self.planner.stage_graph.downstream_of(stage)}
             if isinstance(stage, Format):
                 self._passes = None  # Any that ran so far read the files that are now replaced.
-            staging.publish(self._snapshot, manifest)
+            staging.publish(self._state, manifest)
             self.planner.note_published(stage)
             _log.info("%s: published %s.", self._collection, ", ".join(manifest.tables))
         else:
-            self._snapshot.lake.storage.remove(staging.folder)
+            self._state.lake.storage.remove(staging.folder)
         self._usable.add(stage.name)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from graphlake.engine.format import Format
 from graphlake.engine.sourcing import notes_of
 from graphlake.lake.parquet import ShardReader
-from graphlake.lake.snapshot import Snapshot, StoredFile
+from graphlake.lake.state import LakeState, StoredFile
 from graphlake.sources.catalog import Key
 from graphlake.util.text import counted
 
@@ -49,11 +49,11 @@ class Changes:
         return f"{counted(self.added, 'graph')} added, {self.changed:,} changed, {self.removed:,} removed"
 
 
-def graphs_by_file(snapshot: Snapshot, its_format: Format, collection: str) -> dict[Key, FileGraphs]:
+def graphs_by_file(state: LakeState, its_format: Format, collection: str) -> dict[Key, FileGraphs]:
     """List the source files that have rows in a collection's tables."""
-    if not (manifest := snapshot.manifest_of(collection, its_format.graphs.name)):
+    if not (manifest := state.manifest_of(collection, its_format.graphs.name)):
         return {}
-    stored = {(shard.split, shard.name): shard for shard in snapshot.shards(collection, [its_format.graphs.name])}
+    stored = {(shard.split, shard.name): shard for shard in state.shards(collection, [its_format.graphs.name])}
     files: dict[Key, FileGraphs] = {}
     for record in manifest.shards:
         if shard := stored.get((record.split, record.name)):

@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from graphlake.engine.observer import Observer
-from graphlake.engine.survey import Update
+from graphlake.engine.update_plan import Update
 from graphlake.engine.workers import Pending, Work, Workers
 from graphlake.errors import GraphlakeError, require_extra
 from graphlake.lake.folder import LakeFolder

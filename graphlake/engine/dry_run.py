@@ -20,14 +20,14 @@ from graphlake.engine.repair import collections_without_record
 from graphlake.engine.sourcing import SourceNotes, ingest_sources, notes_of
 from graphlake.engine.stage import Shard, Task
 from graphlake.engine.staging import unfinished_publications
-from graphlake.engine.survey import Survey, Update
+from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Work, Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import refuse_misleading_path, stray_files
 from graphlake.lake.parquet import ShardReader, ShardWriter
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import Key, Rejection, SourceFile
 from graphlake.storage.memo import memos_unsaved
 from graphlake.util.text import listed
@@ -49,28 +49,28 @@ class Forecast:
 def forecast(lake: LakeFolder, registry: Registry, request: Update, workers: Workers, observer: Observer) -> Forecast:
     """Raises GraphlakeError if only a run could bring the lake into a state that can be compared with its sources."""
     refuse_misleading_path(lake)
-    snapshot = Snapshot.of_one_moment(lake)
-    strays = stray_files(snapshot, registry.tables)
-    if unfinished_publications(lake) or collections_without_record(snapshot, registry, strays):
+    state = LakeState.of_one_moment(lake)
+    strays = stray_files(state, registry.tables)
+    if unfinished_publications(lake) or collections_without_record(state, registry, strays):
         raise GraphlakeError(
             f"A run is publishing to {lake.root}, or the lake needs a run to recover, so a dry run cannot tell what "
             "would change. A run without --allow-delete removes no graph whose file is missing."
         )
     with memos_unsaved(), workers:
-        survey = Survey(snapshot, registry, request, observer)
-        survey.require_wanted_collections()
-        result = Forecast(list(survey.stale()), num_moved=survey.num_moved, errors=survey.source_errors)
-        for collection in survey.collections():
-            _add_ingest(result, survey, collection, workers)
-        for warning in survey.warnings():
+        update_plan = UpdatePlan(state, registry, request, observer)
+        update_plan.require_wanted_collections()
+        result = Forecast(list(update_plan.stale()), num_moved=update_plan.num_moved, errors=update_plan.source_errors)
+        for collection in update_plan.collections():
+            _add_ingest(result, update_plan, collection, workers)
+        for warning in update_plan.warnings():
             observer.warn(warning)
-    result.rejections = sorted(each for each in result.rejections if survey.scan.root_of(each.source_path))
+    result.rejections = sorted(each for each in result.rejections if update_plan.scan.root_of(each.source_path))
     return result
 
 
-def _add_ingest(result: Forecast, survey: Survey, collection: str, workers: Workers) -> None:
-    its_format, planner = survey.registry.format_of[collection], survey.planner(collection)
-    plan, before = planner.plan(its_format), graphs_by_file(survey.snapshot, its_format, collection)
+def _add_ingest(result: Forecast, update_plan: UpdatePlan, collection: str, workers: Workers) -> None:
+    its_format, planner = update_plan.registry.format_of[collection], update_plan.planner(collection)
+    plan, before = planner.plan(its_format), graphs_by_file(update_plan.state, its_format, collection)
     after: dict[Key, FileGraphs] = {}
     all_notes = [(record.split, notes_of(record)) for record in plan.reusable.values()]
     for split, notes in all_notes:
@@ -81,7 +81,7 @@ def _add_ingest(result: Forecast, survey: Survey, collection: str, workers: Work
         after |= {(shard.split, id_): FileGraphs(version, counts[id_]) for id_, version in notes.held.items()}
         all_notes.append((shard.split, notes))
     result.changes += Changes.between(before, after)
-    result.rejections += survey.intake(collection).catalog.refused
+    result.rejections += update_plan.intake(collection).catalog.refused
     for split, notes in all_notes:
         result.rejections += notes.rejected
         for aside in notes.aside:

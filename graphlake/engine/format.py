@@ -94,7 +94,8 @@ class Format(Stage):
     """The asset that stands for its files."""
     source_description: str = ""
     source_kind: str = "file"
-    collections: tuple[str, ...]
+    collections: Mapping[str, tuple[str, ...]]
+    """Its collections, each with words for what it holds, such as `programs`. The manifests record these."""
     finder: Finder
     reader: type[FileReader]
     usual_split: str = NO_SPLIT

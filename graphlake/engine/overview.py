@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
 from graphlake.engine.sourcing import notes_in
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import Rejection
 from graphlake.sources.gaps import SourceGaps, load_gaps
 
@@ -39,23 +39,23 @@ class Overview:
         return not (any(self.rejections.values()) or self.lagging or self.losses or has_gaps)
 
 
-def overview_of(snapshot: Snapshot, registry: Registry) -> Overview:
-    overview, declared = Overview(gaps=load_gaps(snapshot.lake)), [table.name for table in registry.public_tables]
-    stored = snapshot.public_tables()
-    for collection in snapshot.collections:
-        edited = tables_of_edited_plugins(snapshot, registry, collection)
+def overview_of(state: LakeState, registry: Registry) -> Overview:
+    overview, declared = Overview(gaps=load_gaps(state.lake)), [table.name for table in registry.public_tables]
+    stored = state.public_tables()
+    for collection in state.collections:
+        edited = tables_of_edited_plugins(state, registry, collection)
         for table in dict.fromkeys(declared + stored):
-            if manifest := snapshot.manifest_of(collection, table):
+            if manifest := state.manifest_of(collection, table):
                 overview.rows[table] += manifest.rows(table)
                 overview.sizes[table] += manifest.size(table)
-            if snapshot.lags(collection, table) or table in edited:
+            if state.lags(collection, table) or table in edited:
                 overview.lagging.setdefault(table, []).append(collection)
         its_format = registry.format_of.get(collection)
-        for split, notes in notes_in(snapshot.manifest_of(collection, its_format.graphs.name) if its_format else None):
+        for split, notes in notes_in(state.manifest_of(collection, its_format.graphs.name) if its_format else None):
             if notes.held:
                 overview.source_files.setdefault(collection, Counter())[split] += len(notes.held)
-            overview.losses += [aside.report(snapshot.lake, collection, split) for aside in notes.aside]
-        overview.rejections[collection] = rejections_in(snapshot, collection)
+            overview.losses += [aside.report(state.lake, collection, split) for aside in notes.aside]
+        overview.rejections[collection] = rejections_in(state, collection)
     overview.orphans = {
         table: f"{table} lags in {', '.join(collections)}, and its plugin is not loaded. "
         f"Run with --plugin FILE_OR_MODULE, or remove the table with: graphlake forget --table {table}"
@@ -67,12 +67,12 @@ def overview_of(snapshot: Snapshot, registry: Registry) -> Overview:
     return overview
 
 
-def tables_of_edited_plugins(snapshot: Snapshot, registry: Registry, collection: str) -> list[str]:
+def tables_of_edited_plugins(state: LakeState, registry: Registry, collection: str) -> list[str]:
     """The tables that were built in a collection by another version of a plugin than the one that is loaded."""
-    manifests, lineup = snapshot.manifests(collection), registry.lineups.get(collection)
+    manifests, stage_graph = state.manifests(collection), registry.stage_graphs.get(collection)
     return [
         table.name
-        for stage in (lineup.stages if lineup else ())
+        for stage in (stage_graph.stages if stage_graph else ())
         if stage.code.digest and stage.name in manifests and not stage.made(manifests[stage.name])
         for table in stage.public_tables
     ]
@@ -80,6 +80,6 @@ def tables_of_edited_plugins(snapshot: Snapshot, registry: Registry, collection:
 
 def _tables_of(registry: Registry, collections: set[str]) -> set[str]:
     """Without those that a format would add to them, were any of its files there."""
-    written = {table for collection in collections for table in registry.lineups[collection].table_names}
+    written = {table for collection in collections for table in registry.stage_graphs[collection].table_names}
     visits = (each.visit for each in registry.formats if each.visit and collections.isdisjoint(each.collections))
     return written - {t.name for visit in visits for t in visit.writes}

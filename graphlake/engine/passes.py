@@ -14,7 +14,7 @@ from graphlake.engine.planner import Planner
 from graphlake.engine.stage import Stage, shard_of
 from graphlake.engine.staging import Staging
 from graphlake.lake.parquet import Decoded
-from graphlake.lake.snapshot import StoredFile, StoredShard
+from graphlake.lake.state import StoredFile, StoredShard
 
 _Files = dict[str, StoredFile]
 
@@ -54,18 +54,18 @@ class Pass:
 
 def passes_of(planner: Planner, stages: Sequence[Stage]) -> list[Pass]:
     """Those that have work. The stages are in order, and all are cut by pool."""
-    snapshot, collection = planner.snapshot, planner.collection
-    assignments = [Assignment(s, Staging(snapshot.lake, s.name, collection), planner.options_of(s)) for s in stages]
+    state, collection = planner.state, planner.collection
+    assignments = [Assignment(s, Staging(state.lake, s.name, collection), planner.options_of(s)) for s in stages]
     intact: dict[tuple[str, str], dict[str, _Files]] = defaultdict(dict)
     for stage in stages:
         stored = {
-            (each.split, each.name): each.files for each in snapshot.shards(collection, [t.name for t in stage.writes])
+            (each.split, each.name): each.files for each in state.shards(collection, [t.name for t in stage.writes])
         }
         for fingerprint, record in planner.intact_shards(stage).items():
             intact[record.split, record.name][fingerprint] = stored.get((record.split, record.name), {})
     written = {table.name for stage in stages for table in stage.writes}
     pools: dict[tuple[str, str], list[StoredShard]] = defaultdict(list)
-    for part in snapshot.shards(collection, {table.name for stage in stages for table in stage.inputs} - written):
+    for part in state.shards(collection, {table.name for stage in stages for table in stage.inputs} - written):
         pools[part.split, part.pool].append(part)
     passes = (Pass(parts, assignments, intact[pool]) for pool, parts in pools.items())
     return [each for each in passes if next(each.due(), None)]

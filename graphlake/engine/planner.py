@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from graphlake.engine.registry import Lineup
+from graphlake.engine.registry import StageGraph
 from graphlake.engine.stage import Planning, Shard, Stage
 from graphlake.lake.inventory import Inventory
 from graphlake.lake.manifest import Manifest, ShardRecord
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import Intake
 
 
@@ -25,33 +25,35 @@ class Plan:
 class Planner:
     def __init__(
         self,
-        snapshot: Snapshot,
-        lineup: Lineup,
+        state: LakeState,
+        stage_graph: StageGraph,
         collection: str,
         options: Mapping[str, object],
         intake: Callable[[], Intake],
         may_read: bool,
     ) -> None:
-        self.snapshot, self.lineup, self.collection = snapshot, lineup, collection
+        self.state, self.stage_graph, self.collection = state, stage_graph, collection
         self._options, self._intake, self._may_read = options, intake, may_read
         self._faults: dict[str, dict[str, str]] = {}
 
     def manifest(self, stage: Stage) -> Manifest | None:
-        return self.snapshot.manifests(self.collection).get(stage.name)
+        return self.state.manifests(self.collection).get(stage.name)
 
     def note_published(self, stage: Stage) -> None:
-        Inventory(self.snapshot, self.collection, stage.name).trust()
+        Inventory(self.state, self.collection, stage.name).trust()
         self._faults[stage.name] = {}
 
     def plan(self, stage: Stage) -> Plan:
         """Assumes that the stages upstream are current."""
         options = self.options_of(stage)
-        planned = stage.plan(Planning(self.snapshot, stage, self.collection, options, self._intake))
+        planned = stage.plan(Planning(self.state, stage, self.collection, options, self._intake))
         shards = {
             stage.fingerprint(self.collection, s, options): s for s in sorted(planned, key=lambda s: (s.split, s.name))
         }
         inputs = {
-            other.name: found.version for other in self.lineup.upstream_of(stage) if (found := self.manifest(other))
+            other.name: found.version
+            for other in self.stage_graph.upstream_of(stage)
+            if (found := self.manifest(other))
         }
         if not (previous := self.manifest(stage)) or not stage.made(previous):
             return Plan(shards, {}, inputs, options, is_current=False)
@@ -71,27 +73,30 @@ class Planner:
         faults = self.faults_of(stage)
         harmed = {
             (shard.split, shard.name)
-            for shard in self.snapshot.shards(self.collection, previous.tables if faults else ())
+            for shard in self.state.shards(self.collection, previous.tables if faults else ())
             if any(file.path in faults for file in shard.files.values())
         }
         return {r.fingerprint: r for r in previous.shards if not (r.provisional or (r.split, r.name) in harmed)}
 
     def is_usable(self, stage: Stage) -> bool:
         """Whether later stages can be built on what it has published."""
-        manifest, lags = self.manifest(stage), self.snapshot.lags(self.collection, stage.writes[0].name)
+        manifest, lags = self.manifest(stage), self.state.lags(self.collection, stage.writes[0].name)
         return manifest is not None and stage.made(manifest) and not lags and not self.faults_of(stage)
 
     def stale_stages(self) -> list[Stage]:
         """Those that are not current, and all downstream of them."""
         stale: list[Stage] = []
-        for stage in (*self.lineup.stages, *self.lineup.fillers):
-            if any(upstream in stale for upstream in self.lineup.upstream_of(stage)) or not self.plan(stage).is_current:
+        for stage in (*self.stage_graph.stages, *self.stage_graph.fillers):
+            if (
+                any(upstream in stale for upstream in self.stage_graph.upstream_of(stage))
+                or not self.plan(stage).is_current
+            ):
                 stale.append(stage)
         return stale
 
     def faults_of(self, stage: Stage) -> dict[str, str]:
         """Published files that are missing or damaged."""
         if stage.name not in self._faults:
-            inventory = Inventory(self.snapshot, self.collection, stage.name) if self.manifest(stage) else None
+            inventory = Inventory(self.state, self.collection, stage.name) if self.manifest(stage) else None
             self._faults[stage.name] = inventory.faults(may_read=self._may_read) if inventory else {}
         return self._faults[stage.name]

@@ -9,7 +9,7 @@ from graphlake.engine.checks import Check, findings_in, named_findings
 from graphlake.engine.planner import Planner
 from graphlake.engine.rejections import REJECTED_FILES
 from graphlake.engine.stage import Stage
-from graphlake.engine.survey import Survey
+from graphlake.engine.update_plan import UpdatePlan
 from graphlake.engine.workers import Work, Workers
 from graphlake.lake.manifest import ShardRecord
 from graphlake.lake.schema import Table
@@ -23,7 +23,7 @@ class StateCheck:
     table: Table
     name: str
     description: str
-    find: Callable[[Survey, str], list[str]]
+    find: Callable[[UpdatePlan, str], list[str]]
     """Given the survey and a collection."""
     is_error: bool = False
     """Whether a finding is shown as an error, rather than as a warning."""
@@ -41,46 +41,46 @@ def state_checks_of(table: Table) -> list[StateCheck]:
     return checks
 
 
-def recorded_findings(survey: Survey, collection: str, check: TableCheck) -> list[str]:
+def recorded_findings(update_plan: UpdatePlan, collection: str, check: TableCheck) -> list[str]:
     """What is known of a check in a collection without reading a table."""
     if isinstance(check, StateCheck):
-        return check.find(survey, collection)
-    manifest = survey.snapshot.manifest_of(collection, check.table.name)
-    return named_findings(survey.lake, collection, manifest.shards if manifest else [], check)
+        return check.find(update_plan, collection)
+    manifest = update_plan.state.manifest_of(collection, check.table.name)
+    return named_findings(update_plan.lake, collection, manifest.shards if manifest else [], check)
 
 
 def recheck(
-    survey: Survey, collection: str, checks: Sequence[TableCheck], workers: Workers
+    update_plan: UpdatePlan, collection: str, checks: Sequence[TableCheck], workers: Workers
 ) -> dict[TableCheck, list[str]]:
     """Run the checks on a collection's published files."""
     findings: dict[TableCheck, list[str]] = {
-        check: check.find(survey, collection) for check in checks if isinstance(check, StateCheck)
+        check: check.find(update_plan, collection) for check in checks if isinstance(check, StateCheck)
     }
-    planner = survey.planner(collection)
-    of_rows, writer_of = [check for check in checks if isinstance(check, Check)], planner.lineup.writer_of
+    planner = update_plan.planner(collection)
+    of_rows, writer_of = [check for check in checks if isinstance(check, Check)], planner.stage_graph.writer_of
     for stage in dict.fromkeys(writer_of(check.table) for check in of_rows):
         its_checks = [check for check in of_rows if writer_of(check.table) is stage]
         shards = _checked_shards(planner, stage, its_checks, workers)
         for check in its_checks:
-            findings[check] = named_findings(planner.snapshot.lake, planner.collection, shards, check)
+            findings[check] = named_findings(planner.state.lake, planner.collection, shards, check)
     return findings
 
 
-def _missing(survey: Survey, collection: str) -> list[str]:
+def _missing(update_plan: UpdatePlan, collection: str) -> list[str]:
     return [
         f"{path}: it is missing; its graphs stay until --allow-delete"
-        for path in survey.gaps.missing.get(collection, [])
+        for path in update_plan.gaps.missing.get(collection, [])
     ]
 
 
-def _lag(table: Table, survey: Survey, collection: str) -> list[str]:
-    snapshot, planner = survey.snapshot, survey.planner(collection)
-    stage = planner.lineup.writer_of(table)
-    if stage not in planner.lineup.stages or not snapshot.manifests(collection):
+def _lag(table: Table, update_plan: UpdatePlan, collection: str) -> list[str]:
+    state, planner = update_plan.state, update_plan.planner(collection)
+    stage = planner.stage_graph.writer_of(table)
+    if stage not in planner.stage_graph.stages or not state.manifests(collection):
         return []  # The collection has no rows for this table.
     if not (manifest := planner.manifest(stage)):
         cause = "has not been built"
-    elif snapshot.lags(collection, table.name):
+    elif state.lags(collection, table.name):
         cause = "was built before its inputs last changed"
     elif not stage.made(manifest):
         cause = "was built by another version of its stage"
@@ -94,14 +94,14 @@ def _checked_shards(planner: Planner, stage: Stage, checks: Sequence[Check], wor
 
     Files that are damaged fail every check. Where only the inputs have moved on, the findings stay as they were.
     """
-    manifest, snapshot = planner.manifest(stage), planner.snapshot
+    manifest, state = planner.manifest(stage), planner.state
     if faults := [f"{path} is {fault}" for path, fault in planner.faults_of(stage).items()]:
         return [ShardRecord(NO_SPLIT, "", "", {}, {check.key: faults for check in checks})]
-    if not manifest or not all(map(planner.is_usable, [stage, *planner.lineup.upstream_of(stage)])):
+    if not manifest or not all(map(planner.is_usable, [stage, *planner.stage_graph.upstream_of(stage)])):
         return manifest.shards if manifest else []
     planned = () if stage.reads_sources else planner.plan(stage).shards.values()
     inputs = {(shard.split, shard.name): shard.inputs for shard in planned}
-    shards = snapshot.shards(planner.collection, manifest.tables)
+    shards = state.shards(planner.collection, manifest.tables)
     work = [
         Work(partial(findings_in, {**inputs.get((shard.split, shard.name), {}), **shard.paths}, checks), shard.size)
         for shard in shards

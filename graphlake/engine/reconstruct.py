@@ -22,7 +22,7 @@ from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord, TableRecord, version_of
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot, StoredFile, with_schemas
+from graphlake.lake.state import LakeState, StoredFile, with_schemas
 from graphlake.sources.catalog import Catalog, load_catalog
 from graphlake.util.digest import content_digest
 
@@ -35,9 +35,9 @@ _Files = dict[str, StoredFile]
 """By table."""
 
 
-def reconstruct_manifest(snapshot: Snapshot, stage: Format, collection: str, paths: list[str]) -> bool:
+def reconstruct_manifest(state: LakeState, stage: Format, collection: str, paths: list[str]) -> bool:
     """Make the manifest from those of `paths` that lie in the stage's tables. Returns whether there was any graph."""
-    lake = snapshot.lake
+    lake = state.lake
     catalog = load_catalog(lake, collection) or Catalog()
     file_ids = {file.graph_id for file in catalog.files}
     files, placeholders = _files_by_shard(lake, stage, collection, paths, file_ids)
@@ -50,8 +50,8 @@ def reconstruct_manifest(snapshot: Snapshot, stage: Format, collection: str, pat
         split = StoredFile("", aside.files[stage.graphs.name]).split
         notes[split, stage.shard_name(collection, split, next(iter(aside.held)))].aside.append(aside)
     # The catalog also lists the graphs of which no file is left. Once later stages exist, it has been ingested.
-    if any(manifest.inputs for manifest in snapshot.manifests(collection).values()):
-        rejected = {rejection.source_path for rejection in rejections_in(snapshot, collection)}
+    if any(manifest.inputs for manifest in state.manifests(collection).values()):
+        rejected = {rejection.source_path for rejection in rejections_in(state, collection)}
         for file in catalog.files:
             key = file.split, stage.shard_name(collection, *file.key)
             if file.path not in rejected and stage.graphs.name not in files[key]:
@@ -59,9 +59,18 @@ def reconstruct_manifest(snapshot: Snapshot, stage: Format, collection: str, pat
     records = [_shard_record(stage, collection, key, files[key], notes[key]) for key in sorted(notes)]
     if records:
         tables = {table.name: TableRecord(table.name, table.internal, b"") for table in stage.writes}
-        manifest = Manifest(records, placeholders, {}, tables, version_of(records), 0, format=FORMAT_VERSION)
-        snapshot.save(collection, stage.name, manifest)
-        snapshot.save(collection, stage.name, with_schemas(snapshot, collection, manifest))
+        manifest = Manifest(
+            records,
+            placeholders,
+            {},
+            tables,
+            version_of(records),
+            0,
+            format=FORMAT_VERSION,
+            holds=stage.collections[collection],
+        )
+        state.save(collection, stage.name, manifest)
+        state.save(collection, stage.name, with_schemas(state, collection, manifest))
     return bool(records)
 
 

@@ -10,7 +10,7 @@ from graphlake.errors import GraphlakeError
 from graphlake.lake.schema import Table
 
 
-class Lineup:
+class StageGraph:
     """The stages of one collection, each after those that it reads. Every table has one writer among them."""
 
     def __init__(self, collection: str, stages: list[Stage]) -> None:
@@ -62,7 +62,7 @@ class Registry:
             if unwritten := [table.name for table in stage.reads if not self.writers_of(table)]:
                 raise GraphlakeError(f"{stage} reads {unwritten[0]}, which no stage writes.")
         self.format_of = {collection: each for each in self.formats for collection in each.collections}
-        self.lineups = {collection: Lineup(collection, self.stages) for collection in self.format_of}
+        self.stage_graphs = {collection: StageGraph(collection, self.stages) for collection in self.format_of}
 
     @property
     def collections(self) -> list[str]:

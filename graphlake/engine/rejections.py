@@ -12,7 +12,7 @@ from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Planning, Shard, Stage, Task
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import SOURCE_PATH, Column, Table
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import Rejection
 
 REJECTED_FILES = Table(
@@ -61,7 +61,7 @@ def rejections_stage(formats: Iterable[Format]) -> Stage:
     )
 
 
-def rejections_in(snapshot: Snapshot, collection: str) -> list[Rejection]:
-    manifest = snapshot.manifest_of(collection, REJECTED_FILES.name)
+def rejections_in(state: LakeState, collection: str) -> list[Rejection]:
+    manifest = state.manifest_of(collection, REJECTED_FILES.name)
     shards = manifest.shards if manifest else []
     return [rejection for shard in shards for rejection in msgspec.convert(shard.notes, list[Rejection])]

@@ -15,13 +15,13 @@ from graphlake.lake.inventory import move_to_strays, stray_files
 from graphlake.lake.manifest import Manifest
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.settings import LakeSettings
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import Catalog, Key, SourceFile, load_catalog
 
 Warn = Callable[[str], None]
 
 
-def unmigrated(lake: LakeFolder) -> Snapshot:
+def unmigrated(lake: LakeFolder) -> LakeState:
     """The lake for a command that holds its lock but only reads. One of an earlier format is left as it is.
 
     Raises GraphlakeError if a run on such a lake was killed while it published, since finishing that would migrate it.
@@ -33,48 +33,48 @@ def unmigrated(lake: LakeFolder) -> Snapshot:
             f"A run on {lake.root} was interrupted while it published. Finish it first, with the release that began "
             "it or with `graphlake run`, which also migrates the lake."
         )
-    return Snapshot(lake)
+    return LakeState(lake)
 
 
-def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> Snapshot:
+def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> LakeState:
     """As `settled`, with what was damaged or lost of the bookkeeping made anew, and no stray file in a table."""
     while True:
         try:
-            snapshot = settled(lake)
+            state = settled(lake)
             lake.settings()
-            snapshot.all_manifests()
+            state.all_manifests()
             for collection in registry.collections:
                 load_catalog(lake, collection)
             break
         except DamagedRecordError as error:
             warn(f"{error.path} is damaged; moved to {move_to_strays(lake, error.path)}")
-    strays = stray_files(snapshot, registry.tables)
-    for collection in collections_without_record(snapshot, registry, strays):
-        if reconstruct_manifest(snapshot, registry.format_of[collection], collection, strays):
+    strays = stray_files(state, registry.tables)
+    for collection in collections_without_record(state, registry, strays):
+        if reconstruct_manifest(state, registry.format_of[collection], collection, strays):
             warn(f"The record of {collection}'s graphs was lost, and has been rebuilt from its tables.")
-            strays = stray_files(snapshot, registry.tables)
+            strays = stray_files(state, registry.tables)
     for path in strays:
         warn(f"{path} is no part of the lake; moved to {move_to_strays(lake, path)}")
-    if snapshot.collections and not lake.storage.exists(lake.private("settings.json")):
-        manifests = (manifest for by_stage in snapshot.all_manifests().values() for manifest in by_stage.values())
+    if state.collections and not lake.storage.exists(lake.private("settings.json")):
+        manifests = (manifest for by_stage in state.all_manifests().values() for manifest in by_stage.values())
         options = {name: value for manifest in manifests for name, value in manifest.options.items()}
         lake.save_settings(LakeSettings(options=options))
         warn(f"{lake.root} has lost its settings. Its graphs stay; to have it follow a source, run that again.")
-    return snapshot
+    return state
 
 
-def collections_without_record(snapshot: Snapshot, registry: Registry, strays: list[str]) -> list[str]:
+def collections_without_record(state: LakeState, registry: Registry, strays: list[str]) -> list[str]:
     """Those that have no ingest manifest, although other manifests or files show that they were ingested."""
 
     def has_traces(collection: str, stage: Format) -> bool:
-        folders = tuple(f"{snapshot.lake.collection_folder(table, collection)}/" for table in stage.writes)
+        folders = tuple(f"{state.lake.collection_folder(table, collection)}/" for table in stage.writes)
         has_files = any(path.startswith(folders) for path in strays)
-        return has_files or any(manifest.inputs for manifest in snapshot.manifests(collection).values())
+        return has_files or any(manifest.inputs for manifest in state.manifests(collection).values())
 
     return [
         collection
         for collection, stage in registry.format_of.items()
-        if not snapshot.manifest_of(collection, stage.graphs.name) and has_traces(collection, stage)
+        if not state.manifest_of(collection, stage.graphs.name) and has_traces(collection, stage)
     ]
 
 
@@ -88,19 +88,19 @@ def held_versions(manifest: Manifest | None) -> dict[Key, str]:
     }
 
 
-def stored_catalog(snapshot: Snapshot, stage: Format, collection: str) -> Catalog:
+def stored_catalog(state: LakeState, stage: Format, collection: str) -> Catalog:
     """With an entry for every file that has rows, whatever has become of the catalog: only a decision deletes."""
-    catalog = load_catalog(snapshot.lake, collection) or Catalog(refused=rejections_in(snapshot, collection))
-    manifest = snapshot.manifest_of(collection, stage.graphs.name)
+    catalog = load_catalog(state.lake, collection) or Catalog(refused=rejections_in(state, collection))
+    manifest = state.manifest_of(collection, stage.graphs.name)
     held = held_versions(manifest)
     if not (unlisted := held.keys() - {file.key for file in catalog.files}):
         return catalog
     asides = (aside for _, notes in notes_in(manifest) for aside in notes.aside)
-    files = [Stock.set_aside(snapshot.lake, collection, aside).files[stage.graphs.name] for aside in asides]
+    files = [Stock.set_aside(state.lake, collection, aside).files[stage.graphs.name] for aside in asides]
     file_ids = {file_id for _, file_id in held}
     paths = {
         (file.split, graph_id): row["source_path"]
-        for file in (*files, *snapshot.files(collection, stage.graphs.name))
+        for file in (*files, *state.files(collection, stage.graphs.name))
         if file.is_intact()
         for graph_id, row in _rows_by_file(stage, file.path, file_ids)
     }

@@ -14,7 +14,7 @@ from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Stage
 from graphlake.engine.staging import remove_retired
 from graphlake.engine.superseding import has_superseded_tables, supersede_old_recipes
-from graphlake.engine.survey import Survey, Update
+from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.card import renew_card
@@ -22,7 +22,7 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import refuse_links_in_bookkeeping, refuse_misleading_path
 from graphlake.lake.replacing import remove_folder
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import migrate
+from graphlake.lake.state import migrate
 from graphlake.sources.catalog import save_catalog
 from graphlake.sources.gaps import save_gaps
 from graphlake.sources.moves import save_moves
@@ -34,13 +34,13 @@ Due = Iterator[tuple[str, list[Stage]]]
 
 
 class Session:
-    def __init__(self, survey: Survey, workers: Workers, observer: Observer) -> None:
-        self.lake, self.survey, self.workers, self._observer = survey.lake, survey, workers, observer
+    def __init__(self, update_plan: UpdatePlan, workers: Workers, observer: Observer) -> None:
+        self.lake, self.update_plan, self.workers, self._observer = update_plan.lake, update_plan, workers, observer
         self._succeeded: dict[tuple[str, Stage], bool] = {}
         self._ingested: dict[str, Build] = {}
         self._builders: dict[str, Builder] = {}
         self._remembered: set[str] = set()
-        self._has_saved_survey = False
+        self._has_saved_update_plan = False
         self.changes = Changes()
         """What this session has done to the lake's graphs so far."""
 
@@ -50,31 +50,31 @@ class Session:
 
     def due(self) -> Due:
         """All that brings the lake up to date. A current collection is left alone."""
-        survey = self.survey
-        stale = survey.stale()
-        self.save_survey()
-        for collection in survey.collections():
+        update_plan = self.update_plan
+        stale = update_plan.stale()
+        self.save_update_plan()
+        for collection in update_plan.collections():
             self._remember(collection)
         # The workers never wait for the bookkeeping: that of small collections happens while they read the large ones.
-        sizes = {name: [file.blob.size for file in survey.intake(name).catalog.files] for name in stale}
+        sizes = {name: [file.blob.size for file in update_plan.intake(name).catalog.files] for name in stale}
         order = sorted(stale, key=lambda name: sum(sizes[name]))
         self.workers.expect(sum(map(len, sizes.values())), sum(map(sum, sizes.values())))
         for collection in order:
             self.expect(collection, stale[collection])
-            if (its_format := survey.registry.format_of[collection]) in stale[collection]:
+            if (its_format := update_plan.registry.format_of[collection]) in stale[collection]:
                 self._builder(collection).start_ahead(its_format)
         for collection in order:
             yield from self._to_report(collection, stale[collection])
         yield from self.left_behind(order)
 
-    def save_survey(self) -> None:
+    def save_update_plan(self) -> None:
         """Record the sources and options, and what the scan found to be missing, moved or skipped."""
-        if not self._has_saved_survey:
-            self._has_saved_survey, gaps = True, self.survey.gaps
-            self.lake.save_settings(self.survey.settings)
-            save_moves(self.lake, self.survey.reconciler.moves)
+        if not self._has_saved_update_plan:
+            self._has_saved_update_plan, gaps = True, self.update_plan.gaps
+            self.lake.save_settings(self.update_plan.settings)
+            save_moves(self.lake, self.update_plan.reconciler.moves)
             save_gaps(self.lake, gaps)
-            for warning in self.survey.warnings():
+            for warning in self.update_plan.warnings():
                 self._observer.warn(warning)
 
     def expect(self, collection: str, stages: Collection[Stage]) -> None:
@@ -83,9 +83,13 @@ class Session:
 
     def left_behind(self, tried: Sequence[str] = ()) -> Due:
         """Collections that must follow the others, so that no table has two schemas or mixes rows of two recipes."""
-        for collection in self.survey.snapshot.collections:
-            if collection not in tried and collection in self.survey.registry.lineups and self._is_behind(collection):
-                yield from self._to_report(collection, self.survey.planner(collection).stale_stages())
+        for collection in self.update_plan.state.collections:
+            if (
+                collection not in tried
+                and collection in self.update_plan.registry.stage_graphs
+                and self._is_behind(collection)
+            ):
+                yield from self._to_report(collection, self.update_plan.planner(collection).stale_stages())
 
     def build(self, stage: Stage, collection: str) -> Build:
         """Bring a stage's tables up to date in a collection. If checks fail, the result says so."""
@@ -98,15 +102,15 @@ class Session:
                 self._builder(collection).start_passes(ahead=False)
             self._fill_unused_tables(collection)
             self._succeeded[collection, stage] = True
-            self._update_sisters(stage, collection)
+            self._update_related(stage, collection)
         return build
 
     def remove_table(self, name: str) -> None:
         """One that a stage derived which this session does not know."""
-        snapshot, declared = self.survey.snapshot, {table.name for table in self.survey.registry.tables}
+        state, declared = self.update_plan.state, {table.name for table in self.update_plan.registry.tables}
         derived = {
             table.name: table
-            for manifests in snapshot.all_manifests().values()
+            for manifests in state.all_manifests().values()
             for manifest in manifests.values()
             for table in manifest.tables.values()
             if manifest.inputs and table.name not in declared
@@ -115,9 +119,9 @@ class Session:
             known = ", ".join(derived) or "none"
             raise GraphlakeError(f"{name} is no table of a plugin that is not loaded. Those are: {known}.")
         remove_folder(self.lake.storage, self.lake.table_folder(derived[name]), self.lake.private("retired/removed"))
-        for collection in snapshot.collections:
-            if stage := snapshot.writer_of(collection, name):
-                snapshot.save(collection, stage, snapshot.manifests(collection)[stage].without({name}))
+        for collection in state.collections:
+            if stage := state.writer_of(collection, name):
+                state.save(collection, stage, state.manifests(collection)[stage].without({name}))
 
     def _keep_workers_busy(self) -> None:
         """Once all files are read, the collections whose turn has not come go on too."""
@@ -129,17 +133,17 @@ class Session:
 
     def _reading_ahead(self) -> dict[str, bool]:
         """By each collection whose ingest has begun and is not published, whether the workers are still at it."""
-        started = {name: each.ahead(self.survey.registry.format_of[name]) for name, each in self._builders.items()}
+        started = {name: each.ahead(self.update_plan.registry.format_of[name]) for name, each in self._builders.items()}
         return {name: not pending.is_done() for name, pending in started.items() if pending}
 
     def _ingest(self, collection: str) -> Build:
         """Once for a session, since the sources are scanned once."""
         if collection not in self._ingested:
-            its_format = self.survey.registry.format_of[collection]
-            before = self.survey.planner(collection).manifest(its_format)
-            graphs_before = graphs_by_file(self.survey.snapshot, its_format, collection)
+            its_format = self.update_plan.registry.format_of[collection]
+            before = self.update_plan.planner(collection).manifest(its_format)
+            graphs_before = graphs_by_file(self.update_plan.state, its_format, collection)
             build = self._ingested[collection] = self._builder(collection).build(its_format)
-            changes = Changes.between(graphs_before, graphs_by_file(self.survey.snapshot, its_format, collection))
+            changes = Changes.between(graphs_before, graphs_by_file(self.update_plan.state, its_format, collection))
             self.changes += changes
             self._observer.note(f"{collection}: {changes}.")
             notes = [notes for _, notes in notes_in(build.manifest)]
@@ -154,61 +158,64 @@ class Session:
                 self._observer.warn(f"{len(warnings) - _MOST_WARNINGS:,} more files have such warnings.")
         return self._ingested[collection]
 
-    def _update_sisters(self, stage: Stage, collection: str) -> None:
-        for sister in (name for name in stage.sisters(collection) if name != collection):
-            planner = self.survey.planner(sister)
-            if stage not in planner.lineup.stages or not planner.manifest(stage):
+    def _update_related(self, stage: Stage, collection: str) -> None:
+        for related in (name for name in stage.related_collections(collection) if name != collection):
+            planner = self.update_plan.planner(related)
+            if stage not in planner.stage_graph.stages or not planner.manifest(stage):
                 continue
-            if all(map(planner.is_usable, planner.lineup.upstream_of(stage))) and not planner.plan(stage).is_current:
+            if (
+                all(map(planner.is_usable, planner.stage_graph.upstream_of(stage)))
+                and not planner.plan(stage).is_current
+            ):
                 with suppress(GraphlakeError):  # One that is not ready for it gets there with its own next run.
-                    self._builder(sister).build(stage)
+                    self._builder(related).build(stage)
 
     def _to_report(self, collection: str, stages: list[Stage]) -> Due:
         """The stages; and after one has failed, those of the rest that are not behind it."""
-        lineup = self.survey.registry.lineups[collection]
-        if not (rest := [stage for stage in stages if stage in lineup.stages]):
+        stage_graph = self.update_plan.registry.stage_graphs[collection]
+        if not (rest := [stage for stage in stages if stage in stage_graph.stages]):
             self._fill_unused_tables(collection)  # That is not worth a run of its own.
         while any(stage.public_tables for stage in rest):
             yield collection, rest
             if not (blocked := {stage for stage in rest if self._succeeded.get((collection, stage)) is False}):
                 return
             for stage in rest:
-                if not blocked.isdisjoint(lineup.upstream_of(stage)):
+                if not blocked.isdisjoint(stage_graph.upstream_of(stage)):
                     blocked.add(stage)
             rest = [stage for stage in rest if stage not in blocked and (collection, stage) not in self._succeeded]
 
     def _is_behind(self, collection: str) -> bool:
         """Whether it has a table in an earlier shape or recipe, while another collection has it in the present one."""
-        snapshot = self.survey.snapshot
-        if has_superseded_tables(self.survey.planner(collection)):
+        state = self.update_plan.state
+        if has_superseded_tables(self.update_plan.planner(collection)):
             return True
 
         def is_as_declared(table: Table, name: str) -> bool | None:
-            manifest = snapshot.manifest_of(name, table.name)
+            manifest = state.manifest_of(name, table.name)
             return manifest.tables[table.name].is_like(table) if manifest else None
 
         return any(
-            is_as_declared(table, collection) is False and any(is_as_declared(table, c) for c in snapshot.collections)
-            for table in self.survey.registry.public_tables
+            is_as_declared(table, collection) is False and any(is_as_declared(table, c) for c in state.collections)
+            for table in self.update_plan.registry.public_tables
         )
 
     def _remember(self, collection: str) -> None:
         if collection not in self._remembered:
-            self.save_survey()
-            save_catalog(self.lake, collection, self.survey.intake(collection).catalog)
+            self.save_update_plan()
+            save_catalog(self.lake, collection, self.update_plan.intake(collection).catalog)
             self._remembered.add(collection)
 
     def _fill_unused_tables(self, collection: str) -> None:
         builder = self._builder(collection)
-        for filler in builder.planner.lineup.fillers:
+        for filler in builder.planner.stage_graph.fillers:
             if not builder.planner.plan(filler).is_current:
                 builder.build(filler)
 
     def _builder(self, collection: str) -> Builder:
         if collection not in self._builders:
-            split = self.survey.registry.format_of[collection].usual_split
-            supersede = partial(supersede_old_recipes, self.survey, collection)
-            self._builders[collection] = Builder(self.survey.planner(collection), self.workers, split, supersede)
+            split = self.update_plan.registry.format_of[collection].usual_split
+            supersede = partial(supersede_old_recipes, self.update_plan, collection)
+            self._builders[collection] = Builder(self.update_plan.planner(collection), self.workers, split, supersede)
         return self._builders[collection]
 
 
@@ -238,11 +245,11 @@ def open_session(
     observer = observer or Observer()
     refuse_misleading_path(lake)
     with locked(lake, observer), workers:
-        snapshot = repaired(lake, registry, observer.warn)
+        state = repaired(lake, registry, observer.warn)
         try:
-            yield Session(Survey(snapshot, registry, request, observer, workers.warm_up), workers, observer)
+            yield Session(UpdatePlan(state, registry, request, observer, workers.warm_up), workers, observer)
         except Exception:
             with suppress(GraphlakeError, OSError):  # A failed run has published some tables too, and has its error.
-                renew_card(snapshot, registry.public_tables)
+                renew_card(state, registry.public_tables)
             raise
-        renew_card(snapshot, registry.public_tables)
+        renew_card(state, registry.public_tables)

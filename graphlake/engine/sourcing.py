@@ -55,15 +55,15 @@ class SourceBatch:
 
 
 def plan_sources(planning: Planning) -> list[Shard]:
-    stage, snapshot, collection = cast("Format", planning.stage), planning.snapshot, planning.collection
+    stage, state, collection = cast("Format", planning.stage), planning.state, planning.collection
     intake = planning.intake()
     groups: dict[tuple[str, str], list[SourceFile]] = defaultdict(list)
     for file in intake.catalog.files:
         groups[file.split, stage.shard_name(collection, *file.key)].append(file)
     previous = planning.manifest_of(stage.graphs)
     records = {(record.split, record.name): record for record in (previous.shards if previous else [])}
-    every_table = [table for manifest in snapshot.manifests(collection).values() for table in manifest.tables]
-    stored = {(shard.split, shard.name): shard for shard in snapshot.shards(collection, every_table)}
+    every_table = [table for manifest in state.manifests(collection).values() for table in manifest.tables]
+    stored = {(shard.split, shard.name): shard for shard in state.shards(collection, every_table)}
     is_current = previous is not None and stage.made(previous)
     shards = []
     for shard_key, files in groups.items():
@@ -71,7 +71,7 @@ def plan_sources(planning: Planning) -> list[Shard]:
         former_id = intake.former_ids.get(files[0].key)
         key = (files[0].split, stage.shard_name(collection, files[0].split, former_id)) if former_id else shard_key
         earlier = notes_of(records[key]) if key in records else SourceNotes()
-        stock = [Stock.set_aside(snapshot.lake, collection, aside) for aside in earlier.aside]
+        stock = [Stock.set_aside(state.lake, collection, aside) for aside in earlier.aside]
         is_due = any(each.has_been_tended() for each in stock) or _is_worth_another_look(files, earlier, intake.offered)
         if key in stored and earlier.held:
             is_sound = is_current and not records[key].provisional
@@ -80,7 +80,7 @@ def plan_sources(planning: Planning) -> list[Shard]:
             stock = [each.renamed(files[0].graph_id) for each in stock]
             earlier.pending = [files[0].graph_id for _ in earlier.pending]
         identity = [(file.path, file.graph_id, file.version) for file in files]
-        batch = SourceBatch(snapshot.lake, files, earlier, stock)
+        batch = SourceBatch(state.lake, files, earlier, stock)
         shards.append(Shard(*shard_key, identity, sum(file.blob.size for file in files), payload=batch, is_due=is_due))
     return shards
 

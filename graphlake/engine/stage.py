@@ -13,7 +13,7 @@ from graphlake.engine.plugin_code import PluginCode
 from graphlake.lake.manifest import Manifest
 from graphlake.lake.parquet import Files, ShardReader, ShardWriter
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot, StoredShard
+from graphlake.lake.state import LakeState, StoredShard
 from graphlake.sources.catalog import Intake
 from graphlake.util.digest import digest_of
 
@@ -38,7 +38,7 @@ class Shard:
 class Planning:
     """What a stage may look at to cut a collection into shards. Planning runs often, so it reads no table."""
 
-    snapshot: Snapshot
+    state: LakeState
     stage: "Stage"
     collection: str
     options: Mapping[str, Any]
@@ -46,7 +46,7 @@ class Planning:
     """Calling it scans the sources, once for a run."""
 
     def manifest_of(self, table: Table) -> Manifest | None:
-        return self.snapshot.manifest_of(self.collection, table.name)
+        return self.state.manifest_of(self.collection, table.name)
 
     def gather(self, name_of: Callable[[StoredShard], str]) -> list[Shard]:
         """One shard for the upstream shards of a split that are given the same name, with those as its payload.
@@ -54,7 +54,7 @@ class Planning:
         Its identity is the content of the files that it reads, so nothing is redone behind a file that stays the same.
         """
         groups: dict[tuple[str, str], list[StoredShard]] = defaultdict(list)
-        for stored in self.snapshot.shards(self.collection, (table.name for table in self.stage.inputs)):
+        for stored in self.state.shards(self.collection, (table.name for table in self.stage.inputs)):
             groups[stored.split, name_of(stored)].append(stored)
         return [shard_of(name, parts, self.stage.inputs) for (_, name), parts in groups.items()]
 
@@ -73,7 +73,7 @@ def per_pool(planning: Planning) -> list[Shard]:
 
 def per_shard(planning: Planning) -> list[Shard]:
     """For work that is dear for each graph, and so is not redone for the sake of others in its pool."""
-    contents = partial(planning.snapshot.contents, planning.collection)
+    contents = partial(planning.state.contents, planning.collection)
     shards = planning.gather(lambda stored: stored.name)
     return [replace(shard, identity=contents(shard.payload[0])) for shard in shards]
 
@@ -112,14 +112,12 @@ class Stage:
     plan: Callable[[Planning], list[Shard]] = per_pool
     options: Mapping[str, object] = field(default_factory=dict)
     """Those that it depends on, with their defaults."""
-    sisters: Callable[[str], Sequence[str]] = lambda collection: ()
+    related_collections: Callable[[str], Sequence[str]] = lambda collection: ()
     """The collections whose manifests its plan for one looks at too. No stage may read what such a one writes."""
     checks: tuple[Check, ...] = ()
     plots: tuple[Plot, ...] = ()
     group: str = "plugins"
     """Its assets' group in the lineage."""
-    op_name: str = ""
-    """Its step in Dagster's history, if that is not its name."""
     description: str = ""
     plugin: str = ""
     """The file that declares it, if that may be run more than once."""

@@ -13,7 +13,7 @@ from graphlake.lake.migrations import upgraded
 from graphlake.lake.parquet import ShardWriter
 from graphlake.lake.replacing import remove_folder, replace_folder
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot, StoredFile, migrate, with_schemas
+from graphlake.lake.state import LakeState, StoredFile, migrate, with_schemas
 
 
 @dataclass(frozen=True)
@@ -53,23 +53,23 @@ class Staging:
         output.start(table, table.schema.empty_table())
         return output.finish()[table.name]
 
-    def publish(self, snapshot: Snapshot, manifest: Manifest) -> None:
+    def publish(self, state: LakeState, manifest: Manifest) -> None:
         self.lake.storage.make_durable(self.folder, ".parquet")
         self.lake.save(f"{self._name}/commit.json", manifest)
-        self._carry_out(snapshot, manifest)
+        self._carry_out(state, manifest)
 
-    def resume_publishing(self, snapshot: Snapshot) -> None:
+    def resume_publishing(self, state: LakeState) -> None:
         if stored := self.lake.load(f"{self._name}/commit.json", Manifest):
-            self._carry_out(snapshot, manifest := upgraded(self.lake, stored))
+            self._carry_out(state, manifest := upgraded(self.lake, stored))
             if manifest is not stored:
-                snapshot.save(self.collection, self.stage_name, with_schemas(snapshot, self.collection, manifest))
+                state.save(self.collection, self.stage_name, with_schemas(state, self.collection, manifest))
 
     def _scratch_for(self, table: str) -> str:
         return self.lake.private(f"retired/{self.collection}/{table}")
 
-    def _carry_out(self, snapshot: Snapshot, manifest: Manifest) -> None:
+    def _carry_out(self, state: LakeState, manifest: Manifest) -> None:
         storage, leftovers = self.lake.storage, []
-        staged_tables, published = storage.children(self.folder), dict(snapshot.manifests(self.collection))
+        staged_tables, published = storage.children(self.folder), dict(state.manifests(self.collection))
         for table in manifest.tables.values():
             live, staged = self.lake.collection_folder(table, self.collection), f"{self.folder}/{table.name}"
             names = [file.name for file in manifest.files(table.name)]
@@ -78,8 +78,8 @@ class Staging:
         previous = published.pop(self.stage_name, None)
         for stage, other in published.items():
             if taken := other.tables.keys() & manifest.tables.keys():
-                snapshot.save(self.collection, stage, other.without(taken))
-        snapshot.save(self.collection, self.stage_name, manifest)
+                state.save(self.collection, stage, other.without(taken))
+        state.save(self.collection, self.stage_name, manifest)
         for of_table in leftovers:
             of_table.remove(storage)
         for table in previous.tables.values() if previous else ():
@@ -101,14 +101,14 @@ def unfinished_publications(lake: LakeFolder) -> list[Staging]:
     return [Staging(lake, stage, collection) for *_, collection, stage, _ in (path.split("/") for path in commits)]
 
 
-def settled(lake: LakeFolder) -> Snapshot:
+def settled(lake: LakeFolder) -> LakeState:
     """The lake in this release's format, with every publication finished. The caller holds the lock."""
     migrate(lake)
-    snapshot = Snapshot(lake)
+    state = LakeState(lake)
     for staging in unfinished_publications(lake):
-        staging.resume_publishing(snapshot)
-    migrate_files(snapshot)
-    return snapshot
+        staging.resume_publishing(state)
+    migrate_files(state)
+    return state
 
 
 def remove_retired(lake: LakeFolder) -> None:

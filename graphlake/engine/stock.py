@@ -14,7 +14,7 @@ from graphlake.lake.folder import DamagedRecordError, LakeFolder
 from graphlake.lake.manifest import FileRecord
 from graphlake.lake.parquet import ShardReader, ShardWriter, columns_of
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import StoredFile, StoredShard
+from graphlake.lake.state import StoredFile, StoredShard
 from graphlake.storage import storage_for
 from graphlake.util.columns import rows_of_graphs
 from graphlake.util.digest import digest_of

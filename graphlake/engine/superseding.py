@@ -10,30 +10,30 @@ import msgspec
 from graphlake.engine.format import Format
 from graphlake.engine.planner import Planner
 from graphlake.engine.stage import Stage
-from graphlake.engine.survey import Survey
+from graphlake.engine.update_plan import UpdatePlan
 
 # No manifest has this version, so a table that was built from it lags.
 _NO_VERSION = ""
 
 
-def supersede_old_recipes(survey: Survey, collection: str, stage: Stage) -> None:
+def supersede_old_recipes(update_plan: UpdatePlan, collection: str, stage: Stage) -> None:
     """Call this before `stage` publishes in `collection`."""
     if isinstance(stage, Format):  # Ingested rows may have to outlast their source, so they never lag.
         return
-    for other in survey.snapshot.collections:
-        if other == collection or other not in survey.registry.lineups:
+    for other in update_plan.state.collections:
+        if other == collection or other not in update_plan.registry.stage_graphs:
             continue
-        planner = survey.planner(other)
-        manifest = planner.manifest(stage) if stage in planner.lineup.stages else None
+        planner = update_plan.planner(other)
+        manifest = planner.manifest(stage) if stage in planner.stage_graph.stages else None
         if not manifest or _NO_VERSION in manifest.inputs.values():
             continue
         has_old_recipe = not stage.made(manifest) or manifest.options != planner.options_of(stage)
-        must_agree = other in stage.sisters(collection) and planner.is_usable(stage)
+        must_agree = other in stage.related_collections(collection) and planner.is_usable(stage)
         if has_old_recipe or (must_agree and not planner.plan(stage).is_current):
             inputs = dict.fromkeys(manifest.inputs, _NO_VERSION)
-            survey.snapshot.save(other, stage.name, msgspec.structs.replace(manifest, inputs=inputs))
+            update_plan.state.save(other, stage.name, msgspec.structs.replace(manifest, inputs=inputs))
 
 
 def has_superseded_tables(planner: Planner) -> bool:
-    manifests = filter(None, map(planner.manifest, planner.lineup.stages))
+    manifests = filter(None, map(planner.manifest, planner.stage_graph.stages))
     return any(_NO_VERSION in manifest.inputs.values() for manifest in manifests)

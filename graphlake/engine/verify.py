@@ -14,13 +14,13 @@ from graphlake.engine.registry import Registry
 from graphlake.engine.repair import unmigrated
 from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Task
-from graphlake.engine.survey import Survey, Update
+from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Work, Workers
 from graphlake.errors import BadFileError
 from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.lake.inventory import Inventory, stray_files
 from graphlake.lake.parquet import ShardReader
-from graphlake.lake.snapshot import StoredShard
+from graphlake.lake.state import StoredShard
 from graphlake.sources.catalog import SourceFile
 
 
@@ -43,65 +43,65 @@ class Verdict:
 
 
 def verify_lake(lake: LakeFolder, registry: Registry, workers: Workers) -> Verdict:
-    snapshot = unmigrated(lake)
-    verdict = Verdict([f"{path}: stray file" for path in stray_files(snapshot, registry.tables)])
+    state = unmigrated(lake)
+    verdict = Verdict([f"{path}: stray file" for path in stray_files(state, registry.tables)])
     lake.storage.remove(lake.private("cache/sources"))  # Trust no file's times.
-    for collection, manifests in snapshot.all_manifests().items():
+    for collection, manifests in state.all_manifests().items():
         for stage, manifest in manifests.items():
-            faults = Inventory(snapshot, collection, stage).faults(reread=True)
+            faults = Inventory(state, collection, stage).faults(reread=True)
             verdict.problems += [f"{path}: {fault}" for path, fault in faults.items()]
             verdict.files_checked += sum(len(list(manifest.files(table))) for table in manifest.tables)
-    survey = Survey(snapshot, registry, Update())
-    for collection in survey.collections():
-        _check_stages(survey.planner(collection), tables_of_edited_plugins(snapshot, registry, collection), verdict)
-        verdict.problems += _lag_behind_sources(survey, collection)
-        _compare_with_sources(survey, collection, workers, verdict)
-    overview = overview_of(snapshot, registry)
+    update_plan = UpdatePlan(state, registry, Update())
+    for collection in update_plan.collections():
+        _check_stages(update_plan.planner(collection), tables_of_edited_plugins(state, registry, collection), verdict)
+        verdict.problems += _lag_behind_sources(update_plan, collection)
+        _compare_with_sources(update_plan, collection, workers, verdict)
+    overview = overview_of(state, registry)
     verdict.lacks = [
         *overview.losses,
         *overview.orphans.values(),
-        *survey.gaps.missing_files_advice(lake),
-        *survey.source_errors,
+        *update_plan.gaps.missing_files_advice(lake),
+        *update_plan.source_errors,
     ]
     return verdict
 
 
 def _check_stages(planner: Planner, edited: list[str], verdict: Verdict) -> None:
-    for stage in (*planner.lineup.stages, *planner.lineup.fillers):
+    for stage in (*planner.stage_graph.stages, *planner.stage_graph.fillers):
         tables, manifest = [table.name for table in stage.public_tables or stage.writes], planner.manifest(stage)
-        if planner.snapshot.lags(planner.collection, tables[0]):
+        if planner.state.lags(planner.collection, tables[0]):
             state = "lagging upstream" if manifest else "never built"
             verdict.problems.append(f"{planner.collection}: {state}: {', '.join(tables)}")
         elif tables[0] in edited:
             verdict.problems.append(f"{planner.collection}: built before its plugin changed: {', '.join(tables)}")
-        elif stage in planner.lineup.stages and not (manifest and stage.made(manifest)):
+        elif stage in planner.stage_graph.stages and not (manifest and stage.made(manifest)):
             verdict.outdated |= {table.name for table in stage.public_tables}
 
 
-def _lag_behind_sources(survey: Survey, collection: str) -> Iterator[str]:
-    planner = survey.planner(collection)
+def _lag_behind_sources(update_plan: UpdatePlan, collection: str) -> Iterator[str]:
+    planner = update_plan.planner(collection)
     before, now = (
         {file.path: file.version for file in catalog.files}
-        for catalog in (survey.stored_catalog(collection), survey.intake(collection).catalog)
+        for catalog in (update_plan.stored_catalog(collection), update_plan.intake(collection).catalog)
     )
     changes = {path: "new" if path not in before else "changed" for path in now if now[path] != before.get(path)}
     changes |= dict.fromkeys(before.keys() - now.keys(), "moved or replaced")
     yield from (f"{path}: {change} since the last run" for path, change in sorted(changes.items()))
     # An upgrade may make any stage due, and that is no fault.
-    is_sound = all(map(planner.is_usable, planner.lineup.stages))
-    if is_sound and not changes and (stale := planner.stale_stages()) and stale[0] in planner.lineup.stages:
+    is_sound = all(map(planner.is_usable, planner.stage_graph.stages))
+    if is_sound and not changes and (stale := planner.stale_stages()) and stale[0] in planner.stage_graph.stages:
         yield f"{collection}: the stage {stale[0].name} is out of date"
 
 
-def _compare_with_sources(survey: Survey, collection: str, workers: Workers, verdict: Verdict) -> None:
-    planner, its_format = survey.planner(collection), survey.registry.format_of[collection]
+def _compare_with_sources(update_plan: UpdatePlan, collection: str, workers: Workers, verdict: Verdict) -> None:
+    planner, its_format = update_plan.planner(collection), update_plan.registry.format_of[collection]
     if not (manifest := planner.manifest(its_format)):
         return
     faults, sources = (
         planner.faults_of(its_format),
-        {file.key: file for file in survey.stored_catalog(collection).files},
+        {file.key: file for file in update_plan.stored_catalog(collection).files},
     )
-    stored = {(shard.split, shard.name): shard for shard in survey.snapshot.shards(collection, manifest.tables)}
+    stored = {(shard.split, shard.name): shard for shard in update_plan.state.shards(collection, manifest.tables)}
     work = {}
     for record, (split, notes) in zip(manifest.shards, notes_in(manifest), strict=True):
         files = []
@@ -122,9 +122,9 @@ def _compare_with_sources(survey: Survey, collection: str, workers: Workers, ver
         verdict.graphs_compared += result.graphs_compared
     wrong = {key for key, result in results.items() if result.problems}
     # The next run redoes the shards that are marked. Saving a manifest would migrate a lake of an earlier format.
-    if wrong and survey.lake.format_version() == FORMAT_VERSION:
+    if wrong and update_plan.lake.format_version() == FORMAT_VERSION:
         shards = [msgspec.structs.replace(r, provisional=(r.split, r.name) in wrong) for r in manifest.shards]
-        survey.snapshot.save(collection, its_format.name, msgspec.structs.replace(manifest, shards=shards))
+        update_plan.state.save(collection, its_format.name, msgspec.structs.replace(manifest, shards=shards))
 
 
 def _compare(its_format: Format, collection: str, shard: StoredShard, files: list[SourceFile]) -> Verdict:

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import move_to_strays
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot, StoredFile
 from graphlake.lake.splits import ALL_SPLITS
+from graphlake.lake.state import LakeState, StoredFile
 from graphlake.storage import storage_for
 from graphlake.util.digest import digest_of
 from graphlake.util.text import printable
@@ -47,22 +47,22 @@ Holdings = dict[str, dict[str, list[StoredFile]]]
 """The files with rows, by table and collection."""
 
 
-def renew_card(snapshot: Snapshot, declared: Iterable[Table] = ()) -> None:
+def renew_card(state: LakeState, declared: Iterable[Table] = ()) -> None:
     """The caller holds the lock. Knowing the tables spares opening a file of each for its description."""
-    if not snapshot.collections:
+    if not state.collections:
         return
-    holdings = _holdings(snapshot)
+    holdings = _holdings(state)
     configs = list(_configs(holdings))
-    _renew_configs(snapshot.lake, "\n".join([_CONFIGS_HEADING, *configs, ""]))
+    _renew_configs(state.lake, "\n".join([_CONFIGS_HEADING, *configs, ""]))
     try:
-        present = _read(snapshot.lake, _NAME)
+        present = _read(state.lake, _NAME)
     except (IsADirectoryError, PermissionError):  # Somebody's, then.
         return
     if present is None or present == _marked(present[: -len(_marked(""))]):
         descriptions = {table.name: table.description for table in declared}
         card = _marked("\n".join(["---", *configs, "---", _INTRODUCTION, *_table_rows(holdings, descriptions), ""]))
         if card != present:
-            _write(snapshot.lake, _NAME, card)
+            _write(state.lake, _NAME, card)
 
 
 def _renew_configs(lake: LakeFolder, configs: str) -> None:
@@ -90,14 +90,14 @@ def _marked(text: str) -> str:
     return text + _MARK.format(digest_of(text))
 
 
-def _holdings(snapshot: Snapshot) -> Holdings:
+def _holdings(state: LakeState) -> Holdings:
     return {
         table: {
             collection: files
-            for collection in snapshot.collections
-            if (files := [file for file in snapshot.files(collection, table) if file.record.rows])
+            for collection in state.collections
+            if (files := [file for file in state.files(collection, table) if file.record.rows])
         }
-        for table in sorted(snapshot.public_tables())
+        for table in sorted(state.public_tables())
     }
 
 

@@ -24,7 +24,7 @@ from graphlake.lake.locations import holds_paths, portable_digest_of
 from graphlake.lake.manifest import FileRecord, Manifest
 from graphlake.lake.parquet_file import copy_row_groups, open_writer
 from graphlake.lake.replacing import Leftovers, for_each, mark
-from graphlake.lake.snapshot import Snapshot, StoredFile
+from graphlake.lake.state import LakeState, StoredFile
 from graphlake.util.digest import content_digest
 
 _log = logging.getLogger(__name__)
@@ -60,26 +60,26 @@ class _Commit(msgspec.Struct):
     markers: list[str]
 
 
-def migrate_files(snapshot: Snapshot) -> None:
+def migrate_files(state: LakeState) -> None:
     """Migrate the files that have an old name, if there are any. The caller holds the lock."""
-    lake = snapshot.lake
-    commit, outdated = lake.load(_COMMIT, _Commit), _outdated_manifests(snapshot)
+    lake = state.lake
+    commit, outdated = lake.load(_COMMIT, _Commit), _outdated_manifests(state)
     if not commit and not outdated:
         return
-    stray_files(snapshot, [])  # It refuses a table whose folders are links, which would lead outside the lake.
+    stray_files(state, [])  # It refuses a table whose folders are links, which would lead outside the lake.
     if commit := commit or _add_new_files(lake, outdated):
         for collection, stage, manifest in commit.manifests:
-            snapshot.save(collection, stage, manifest)
+            state.save(collection, stage, manifest)
         old_files, markers = ([f"{lake.root}/{path}" for path in paths] for paths in (commit.old_files, commit.markers))
         Leftovers(old_files, markers).remove(lake.storage)
         lake.storage.remove(lake.private(_WORKSPACE))
         lake.storage.remove(lake.private(_COMMIT))
 
 
-def _outdated_manifests(snapshot: Snapshot) -> list[_StageManifest]:
+def _outdated_manifests(state: LakeState) -> list[_StageManifest]:
     return [
         _StageManifest(collection, stage, manifest)
-        for collection, manifests in snapshot.all_manifests().items()
+        for collection, manifests in state.all_manifests().items()
         for stage, manifest in manifests.items()
         if not all(is_current_name(file.name) for table in manifest.tables for file in manifest.files(table))
     ]

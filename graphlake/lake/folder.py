@@ -16,7 +16,7 @@ from graphlake.lake.schema import Table
 from graphlake.lake.settings import LakeSettings
 from graphlake.storage import absolute, storage_for
 from graphlake.storage.base import Storage
-from graphlake.util import seal
+from graphlake.util import checked_json
 
 FORMAT_VERSION = 3
 BOOKKEEPING = "_graphlake"
@@ -94,7 +94,7 @@ class LakeFolder:
         return stored.version if stored else None
 
     def save_format_version(self, version: int) -> None:
-        self.save("format.json", _FormatFile(version), sealed=False)
+        self.save("format.json", _FormatFile(version), with_checksum=False)
 
     def require_readable(self, version: int) -> None:
         if version > FORMAT_VERSION:
@@ -132,16 +132,16 @@ class LakeFolder:
 
     def save_settings(self, settings: LakeSettings) -> None:
         if settings != self.load("settings.json", LakeSettings):
-            self.save("settings.json", settings, sealed=False)
+            self.save("settings.json", settings, with_checksum=False)
 
     def load(self, name: str, record_type: type[T]) -> T | None:
         path = self.private(name)
         try:
-            return seal.decode(self.storage.read(path), record_type)
+            return checked_json.decode(self.storage.read(path), record_type)
         except FileNotFoundError:
             return None
         except ValueError as error:
             raise DamagedRecordError(f"{path} is damaged ({error}). To rebuild it: graphlake run", path) from error
 
-    def save(self, name: str, record: object, *, sealed: bool = True, durable: bool = True) -> None:
-        self.storage.write(self.private(name), seal.encode(record, sealed=sealed), durable)
+    def save(self, name: str, record: object, *, with_checksum: bool = True, durable: bool = True) -> None:
+        self.storage.write(self.private(name), checked_json.encode(record, with_checksum=with_checksum), durable)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.storage import is_under
 from graphlake.storage.base import FileInfo
 from graphlake.storage.memo import FileMemo
@@ -21,13 +21,11 @@ _DEEPEST = 5
 class Inventory:
     """Of one stage's files in one collection."""
 
-    def __init__(self, snapshot: Snapshot, collection: str, stage: str) -> None:
-        lake, tables = snapshot.lake, snapshot.manifests(collection)[stage].tables
+    def __init__(self, state: LakeState, collection: str, stage: str) -> None:
+        lake, tables = state.lake, state.manifests(collection)[stage].tables
         self._storage, self._manifest = lake.storage, lake.private(f"manifests/{collection}/{stage}.json")
         self._memo = FileMemo(lake.private(f"cache/digests/{collection}/{stage}.json"), str)
-        self._digests = {
-            file.path: file.record.checksum for name in tables for file in snapshot.files(collection, name)
-        }
+        self._digests = {file.path: file.record.checksum for name in tables for file in state.files(collection, name)}
         self._present: dict[str, FileInfo] = {}
         for table in tables.values():
             listed = self._storage.walk(lake.collection_folder(table, collection)).files
@@ -80,10 +78,10 @@ def refuse_links(lake: LakeFolder, folder: str, depth: int) -> None:
         raise _leads_outside(link)
 
 
-def stray_files(snapshot: Snapshot, declared: Iterable[Table]) -> list[str]:
+def stray_files(state: LakeState, declared: Iterable[Table]) -> list[str]:
     """Files and links in table folders that no manifest lists. Meaningful only while nothing is being published."""
-    lake, published, strays = snapshot.lake, snapshot.tables(), set()
-    listed = {file.path for c in snapshot.collections for table in published for file in snapshot.files(c, table)}
+    lake, published, strays = state.lake, state.tables(), set()
+    listed = {file.path for c in state.collections for table in published for file in state.files(c, table)}
     for folder in {*map(lake.table_folder, declared), *map(lake.table_folder, published.values())}:
         links = lake.storage.folder_links(folder, _DEEPEST)
         for link in links:

@@ -79,6 +79,8 @@ class Manifest(msgspec.Struct, frozen=True):
     format: int = 1
     code: str = ""
     """A digest of the plugin file that declares the stage. It is empty for a built-in stage."""
+    holds: tuple[str, ...] = ()
+    """What the collection holds, in the words of its format's declaration. Only a format's manifest has any."""
 
     def files(self, table: str) -> Iterator[FileRecord]:
         yield from (shard.files[table] for shard in self.shards if table in shard.files)

@@ -9,7 +9,7 @@ from graphlake.lake.card import renew_card
 from graphlake.lake.folder import LITTER, SNAPSHOTS, STAMP, LakeFolder, Stamp
 from graphlake.lake.inventory import Inventory, refuse_links
 from graphlake.lake.replacing import replace_folder
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,59}")
 
@@ -29,26 +29,26 @@ def stamps_in(lake: LakeFolder) -> dict[str, Stamp | None]:
     return {name: _folder_of(lake, name).stamp() for name in names if _NAME.fullmatch(name)}
 
 
-def keep(snapshot: Snapshot, name: str) -> LakeFolder:
+def keep(state: LakeState, name: str) -> LakeFolder:
     """The caller holds the lock."""
-    lake, kept = snapshot.lake, _folder_of(snapshot.lake, name)
+    lake, kept = state.lake, _folder_of(state.lake, name)
     if kept.stamp():
         raise GraphlakeError(f"There is a snapshot {name} already. Choose another name, or delete it first.")
-    _require_complete(snapshot)
+    _require_complete(state)
     refuse_links(lake, f"{lake.root}/{SNAPSHOTS}", 0)
     lake.storage.remove(kept.root)
     scratch = kept.private("retired")
-    for collection, manifests in snapshot.all_manifests().items():
+    for collection, manifests in state.all_manifests().items():
         for table in (table for manifest in manifests.values() for table in manifest.tables.values()):
-            names = [file.record.name for file in snapshot.files(collection, table.name)]
+            names = [file.record.name for file in state.files(collection, table.name)]
             target, live = (each.collection_folder(table, collection) for each in (kept, lake))
             replace_folder(lake.storage, target, names, live, scratch).remove(lake.storage)
     for part in ("format.json", "settings.json", "catalogs", "manifests"):
         for path in lake.storage.walk(lake.private(part)).files:
             lake.storage.write(kept.root + path.removeprefix(lake.root), lake.storage.read(path))
-    renew_card(Snapshot(kept))
+    renew_card(LakeState(kept))
     lake.storage.remove(scratch)
-    kept.save(STAMP, Stamp(datetime.now(UTC).replace(microsecond=0), snapshot.version), sealed=False)
+    kept.save(STAMP, Stamp(datetime.now(UTC).replace(microsecond=0), state.version), with_checksum=False)
     return kept
 
 
@@ -61,14 +61,14 @@ def delete(lake: LakeFolder, name: str) -> None:
     lake.storage.remove(folder.root)
 
 
-def _require_complete(snapshot: Snapshot) -> None:
-    if not snapshot.collections:
-        raise GraphlakeError(f"{snapshot.lake.root} has no tables yet. Run first: graphlake run")
-    tables = [*snapshot.lake.settings().tables, *snapshot.public_tables()]
-    for collection, manifests in snapshot.all_manifests().items():
-        snapshot.require_current(collection, tables)
+def _require_complete(state: LakeState) -> None:
+    if not state.collections:
+        raise GraphlakeError(f"{state.lake.root} has no tables yet. Run first: graphlake run")
+    tables = [*state.lake.settings().tables, *state.public_tables()]
+    for collection, manifests in state.all_manifests().items():
+        state.require_current(collection, tables)
         for stage in manifests:
-            for path, fault in Inventory(snapshot, collection, stage).faults().items():
+            for path, fault in Inventory(state, collection, stage).faults().items():
                 raise GraphlakeError(f"{path} is {fault}, so no snapshot was taken. Run first: graphlake run")
 
 

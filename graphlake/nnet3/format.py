@@ -163,13 +163,12 @@ def _implied_graph_tables(collection: str, shard: ShardReader) -> Iterator[Table
 
 NNET3 = Format(
     name="nnet3_ingest",
-    op_name="cindex_graphs",
     description="The graph of each request in a new or changed file.",
     group="nnet3",
     source="nnet3_files",
     source_description="Folders that hold a Kaldi nnet3 model, and computation caches or request files for it.",
     source_kind="kaldi",
-    collections=(_COLLECTION,),
+    collections={_COLLECTION: ("cindex_graphs",)},
     finder=ModelFinder(_COLLECTION, name="nnet3 models"),
     reader=KaldiReader,
     file_id_of=partial(GRAPH_NUMBER.sub, ""),

@@ -40,7 +40,6 @@ def _used_edges(task: Task, graphs: ShardGraphs) -> Adjacency:
 
 NNET3_PRUNE = Stage(
     name="nnet3_prune",
-    op_name="pruned_cindex_graphs",
     description="Cindex graphs without what their computable outputs do not use.",
     group="nnet3",
     plots=(commonest_of(tables.NNET3_REMOVED_NODES, "reason", "removed_by_reason", "Nodes removed, by reason"),),

@@ -18,7 +18,7 @@ from graphlake.errors import GraphlakeError
 from graphlake.hlo.collections import TPU_COLLECTIONS
 from graphlake.hlo.shard_graphs import configs_table
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.storage import storage_for
 from graphlake.util.arrays import Array
 from graphlake.util.digest import digest_of
@@ -58,7 +58,7 @@ class ConfigCache:
         except OSError as error:
             raise GraphlakeError(f"The reader needs room in the folder for temporary files: {error}") from error
 
-    def drop_outdated(self, snapshot: Snapshot) -> None:
+    def drop_outdated(self, state: LakeState) -> None:
         """A process that has an entry mapped keeps it until it lets go."""
         entries = {
             path: info for folder in self.folders for path, info in storage_for(folder).walk(folder).files.items()
@@ -68,7 +68,7 @@ class ConfigCache:
         current = {
             file.record.digest
             for collection in TPU_COLLECTIONS
-            for file in snapshot.files(collection, configs_table(collection).name)
+            for file in state.files(collection, configs_table(collection).name)
         }
         for path, info in entries.items():
             name = path.rpartition("/")[2]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from graphlake.hlo.names import LAYOUT_FEATURES, TILE_FEATURES
 from graphlake.hlo.tables import LAYOUT_CHOICES, LAYOUT_CONFIGS, TILE_CONFIGS
-from graphlake.lake.snapshot import StoredShard
+from graphlake.lake.state import StoredShard
 from graphlake.reader.cache import Arrays, ConfigCache
 from graphlake.reader.dedup import Measurements
 from graphlake.reader.scaling import Scaler

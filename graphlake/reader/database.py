@@ -5,7 +5,7 @@ import re
 import duckdb
 import pyarrow as pa
 
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.reader.database_files import root_for
 from graphlake.reader.lagging import split_by_lag
 from graphlake.reader.layout_views import LAYOUT_SOURCES, LAYOUT_VIEWS
@@ -14,19 +14,19 @@ from graphlake.util.text import printable, sql_string
 _PARTITIONS = ("collection", "split")
 
 
-def connect(snapshot: Snapshot) -> duckdb.DuckDBPyConnection:
+def connect(state: LakeState) -> duckdb.DuckDBPyConnection:
     """Rows that cannot be trusted fail the queries that would read them, and no others."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    root = root_for(connection, snapshot)
-    tables = snapshot.public_tables()
+    root = root_for(connection, state)
+    tables = state.public_tables()
     for table in tables:
-        schemas = [schema for name in snapshot.collections if (schema := snapshot.schema_of(name, table))]
+        schemas = [schema for name in state.collections if (schema := state.schema_of(name, table))]
         create = f"CREATE VIEW {_quoted(table)} AS "
-        current, reasons = split_by_lag(snapshot, table)
+        current, reasons = split_by_lag(state, table)
         # The refusals come first, so that a query fails before it has given any rows.
         parts = [_refusal(connection, schemas, reason, collection) for collection, reason in reasons.items()]
         if current:
-            parts.append(_scan(snapshot, table, current, root, schemas))
+            parts.append(_scan(state, table, current, root, schemas))
         try:
             connection.execute(create + " UNION ALL BY NAME ".join(parts))
         except duckdb.Error as error:
@@ -41,10 +41,10 @@ def cause_of(error: Exception) -> str:
     return re.sub(r"Traceback \(most recent call last\):\n(  .*\n)*", "", str(error))
 
 
-def _scan(snapshot: Snapshot, table: str, collections: list[str], root: str, schemas: list[pa.Schema]) -> str:
+def _scan(state: LakeState, table: str, collections: list[str], root: str, schemas: list[pa.Schema]) -> str:
     """Of the files that the manifests list, so that a later run's are never mixed in."""
-    files = (file for collection in collections for file in snapshot.files(collection, table))
-    paths = ", ".join(sql_string(root + file.path.removeprefix(snapshot.lake.root)) for file in files)
+    files = (file for collection in collections for file in state.files(collection, table))
+    paths = ", ".join(sql_string(root + file.path.removeprefix(state.lake.root)) for file in files)
     # An interrupted upgrade leaves two schemas. Uniting them opens every file, so it is done only then.
     is_mixed = not all(schema.equals(schemas[0]) for schema in schemas)
     return (

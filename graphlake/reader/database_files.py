@@ -8,7 +8,7 @@ from typing import IO, Any
 import duckdb
 from fsspec import AbstractFileSystem
 
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.storage import is_url
 from graphlake.storage.local import native
 from graphlake.util.text import is_unicode
@@ -17,11 +17,11 @@ _SCHEME = "graphlake"
 _ROOT = "lake"
 
 
-def root_for(connection: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> str:
+def root_for(connection: duckdb.DuckDBPyConnection, state: LakeState) -> str:
     """DuckDB needs an extension for S3, and takes some characters for patterns or partitions. Then we read for it."""
-    root = snapshot.lake.root
+    root = state.lake.root
     if is_url(root) or re.search(r"[*?\[=]", root) or not is_unicode(root) or native(root) != root:
-        connection.register_filesystem(_PublishedFiles(snapshot))
+        connection.register_filesystem(_PublishedFiles(state))
         return f"{_SCHEME}://{_ROOT}"
     return root
 
@@ -32,14 +32,14 @@ class _PublishedFiles(AbstractFileSystem):  # type: ignore[misc]
     protocol = _SCHEME
     cachable = False
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, state: LakeState) -> None:
         super().__init__()
-        self._storage = snapshot.lake.storage
+        self._storage = state.lake.storage
         self._files = {
-            _ROOT + file.path.removeprefix(snapshot.lake.root): file
-            for table in snapshot.tables()
-            for collection in snapshot.collections
-            for file in snapshot.files(collection, table)
+            _ROOT + file.path.removeprefix(state.lake.root): file
+            for table in state.tables()
+            for collection in state.collections
+            for file in state.files(collection, table)
         }
 
     def info(self, path: str, **_: object) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphlake.errors import GraphlakeError, require_choice
 from graphlake.hlo.collections import kind_of
-from graphlake.lake.snapshot import StoredShard
+from graphlake.lake.state import StoredShard
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.fitting import fit_configs, fit_nodes
 from graphlake.reader.graph import Graph

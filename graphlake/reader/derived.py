@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from graphlake.hlo.tables import GRAPH_ID, NODE_ID
 from graphlake.lake.schema import Column, Table
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 
 MEMORY_FEATURES = ("allocated_bytes", "lifetime", "live_bytes", "depth")
 
@@ -30,11 +30,11 @@ FOLD_NUMBERS = _part_of("folds", GRAPH_ID, Column("fold", pa.int32(), ""))
 _OPTIONS_IN_FORMAT_1 = {KEPT.name: {"keep_unused_inputs"}, FOLD_NUMBERS.name: {"folds"}}
 
 
-def options_of(snapshot: Snapshot, collection: str, table: Table) -> dict[str, Any]:
+def options_of(state: LakeState, collection: str, table: Table) -> dict[str, Any]:
     """The options with which `KEPT` or `FOLD_NUMBERS` was built."""
-    manifest = snapshot.manifest_of(collection, table.name)
+    manifest = state.manifest_of(collection, table.name)
     if manifest and manifest.options:
         return manifest.options
     # Format version 1 noted options only in the lake's settings, those of all stages together.
-    settings = snapshot.lake.settings()
+    settings = state.lake.settings()
     return {name: value for name, value in settings.options.items() if name in _OPTIONS_IN_FORMAT_1[table.name]}

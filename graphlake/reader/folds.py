@@ -4,23 +4,23 @@ from collections.abc import Sequence
 
 from graphlake.errors import GraphlakeError, require_choice
 from graphlake.hlo.collections import TPU_COLLECTIONS
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.reader.derived import FOLD_NUMBERS, options_of
 from graphlake.reader.places import FullId, Place
 
 FOLDED_SPLITS = ("train", "valid")
 
 
-def in_folds(snapshot: Snapshot, places: Sequence[Place], folds: Sequence[int]) -> list[Place]:
+def in_folds(state: LakeState, places: Sequence[Place], folds: Sequence[int]) -> list[Place]:
     """A fold may be empty, but not all of them."""
     fold_of: dict[FullId, int] = {}
     for collection, split in dict.fromkeys(place.full_id[:2] for place in places):
         if collection not in TPU_COLLECTIONS or split not in FOLDED_SPLITS:
             raise GraphlakeError(f"{collection}/{split} has no folds; only train and valid splits have.")
-        snapshot.require_current(collection, [FOLD_NUMBERS.name])
+        state.require_current(collection, [FOLD_NUMBERS.name])
         for fold in folds:
-            require_choice("A fold", fold, range(options_of(snapshot, collection, FOLD_NUMBERS)["folds"]))
-        for shard in (shard for shard in snapshot.shards(collection, [FOLD_NUMBERS.name]) if shard.split == split):
+            require_choice("A fold", fold, range(options_of(state, collection, FOLD_NUMBERS)["folds"]))
+        for shard in (shard for shard in state.shards(collection, [FOLD_NUMBERS.name]) if shard.split == split):
             with shard.open() as reader:
                 rows = reader.read(FOLD_NUMBERS, FOLD_NUMBERS.schema.names).to_pylist()
             fold_of |= {(collection, split, row["graph_id"]): row["fold"] for row in rows}

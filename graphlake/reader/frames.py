@@ -7,19 +7,19 @@ from functools import partial
 import polars as pl
 
 from graphlake.errors import LakeChangedError
-from graphlake.lake.snapshot import Snapshot, changed
+from graphlake.lake.state import LakeState, changed
 from graphlake.reader.lagging import split_by_lag
 
 
-def scan_whole_table(snapshot: Snapshot, table: str) -> pl.LazyFrame:
+def scan_whole_table(state: LakeState, table: str) -> pl.LazyFrame:
     """A query on it raises LakeChangedError unless a filter rules out each collection in which the table lags.
 
     If it lags in all of them, this raises at once.
     """
-    current, reasons = split_by_lag(snapshot, table)
+    current, reasons = split_by_lag(state, table)
     if not current:
         raise LakeChangedError(next(iter(reasons.values())))
-    rows = scan(snapshot, table, current)
+    rows = scan(state, table, current)
     if not reasons:
         return rows
     schema = rows.collect_schema()
@@ -50,21 +50,21 @@ def _opaque_column(dtype: pl.DataType) -> pl.Expr:
     return pl.col("collection").map_batches(nulls, return_dtype=dtype, is_elementwise=True)
 
 
-def scan(snapshot: Snapshot, table: str, collections: Sequence[str]) -> pl.LazyFrame:
+def scan(state: LakeState, table: str, collections: Sequence[str]) -> pl.LazyFrame:
     """Of the files that the manifests list: on S3, a folder also holds those of a run that is under way."""
     for collection in collections:
-        snapshot.require_current(collection, [table])
-    lake, record = snapshot.lake, snapshot.tables()[table]
+        state.require_current(collection, [table])
+    lake, record = state.lake, state.tables()[table]
     present = lake.storage.walk(lake.table_folder(record)).files
     paths, schemas = defaultdict(list), set()
     for collection in collections:
-        for file in snapshot.files(collection, table):
+        for file in state.files(collection, table):
             if file.path not in present:
                 raise changed(file.path)
             paths[collection, file.split].append(file.path)
         schemas.add(
             tuple(zip(schema.names, schema.types, strict=True))
-            if (schema := snapshot.schema_of(collection, table))
+            if (schema := state.schema_of(collection, table))
             else None
         )
     parquet = partial(pl.scan_parquet, glob=False, storage_options=lake.storage.polars_options())

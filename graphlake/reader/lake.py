@@ -10,8 +10,8 @@ from graphlake.graph.neighbourhood import Neighbourhood
 from graphlake.hlo.collections import HLO_COLLECTIONS, PROGRAMS, kind_of
 from graphlake.hlo.tables import GRAPHS
 from graphlake.lake.named import lake_to_read
-from graphlake.lake.snapshot import Snapshot
 from graphlake.lake.splits import ALL_SPLITS
+from graphlake.lake.state import LakeState
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.dataset import Dataset
 from graphlake.reader.dedup import Dedup
@@ -34,7 +34,7 @@ class Lake:
     def __init__(self, path: str | os.PathLike[str], snapshot: str | None = None) -> None:
         """snapshot: the name that `graphlake snapshot` gave to a version. Without it, the live lake."""
         self._folder = lake_to_read(path, snapshot)
-        self._pinned: Snapshot | None = None
+        self._pinned: LakeState | None = None
 
     def __repr__(self) -> str:
         return f"Lake({self._folder.root!r}){'.pin()' if self._pinned else ''}"
@@ -42,17 +42,17 @@ class Lake:
     def pin(self) -> Self:
         """The lake as it is now: every table and dataset of the result is from this version, or raises."""
         pinned = copy.copy(self)
-        pinned._pinned = self._pinned or Snapshot.of_one_moment(self._folder)
+        pinned._pinned = self._pinned or LakeState.of_one_moment(self._folder)
         return pinned
 
     @property
     def version(self) -> str:
         """A digest of all its tables' content."""
-        return (self._pinned or Snapshot.of_one_moment(self._folder)).version
+        return (self._pinned or LakeState.of_one_moment(self._folder)).version
 
     def splits(self) -> dict[str, list[str]]:
         """The splits that hold graphs, for each collection that `dataset` can read."""
-        return _splits_in(self._snapshot())
+        return _splits_in(self._state())
 
     def table(self, name: str) -> "pl.LazyFrame":
         """With the columns `collection` and `split` at its end.
@@ -64,22 +64,22 @@ class Lake:
         # Only here: Polars can deadlock a process that is forked.
         from graphlake.reader.frames import scan_whole_table
 
-        snapshot = self._snapshot()
-        if name not in (built := snapshot.public_tables()):
+        state = self._state()
+        if name not in (built := state.public_tables()):
             known = self._folder.settings().tables
             require_choice("The table", name, sorted({*built, *(known or [name])}))
             raise LakeChangedError(
                 f"{self._folder.root} has no table {name!r} so far. `graphlake run` builds those that it lacks. "
                 f"It has: {', '.join(sorted(built)) or 'none'}."
             )
-        return scan_whole_table(snapshot, name)
+        return scan_whole_table(state, name)
 
     def duckdb(self) -> "DuckDBPyConnection":
         """A new connection, with a view of each table as it is now, and the views `layouts` and `layout_effects`."""
         require_extra("sql", "duckdb", "fsspec")
         from graphlake.reader.database import connect
 
-        return connect(self._pinned or Snapshot.of_one_moment(self._folder))
+        return connect(self._pinned or LakeState.of_one_moment(self._folder))
 
     def dataset(
         self,
@@ -108,8 +108,8 @@ class Lake:
         """
         collections, splits = _one_or_more("collection", collection), _one_or_more("split", split)
         _check_options(collections, splits, view, dedup, normalize)
-        snapshot, cache = self._snapshot(), ConfigCache.of(self._folder)
-        _require_graphs(snapshot, collections, splits)
+        state, cache = self._state(), ConfigCache.of(self._folder)
+        _require_graphs(state, collections, splits)
         recipe = Recipe.raw(kind_of(collections[0]), view, dedup, bool(repair_padding), bool(memory_features))
         if isinstance(normalize, Normalizer):
             recipe = normalized(recipe, normalize, scale=True, drop_constant=drop_constant)
@@ -121,25 +121,25 @@ class Lake:
                     "training folds, and pass the result as normalize."
                 )
             # Any method says which features are constant.
-            fitted = normalizer_of_train(snapshot, collections, recipe, normalize or "standard")
+            fitted = normalizer_of_train(state, collections, recipe, normalize or "standard")
             recipe = normalized(recipe, fitted, scale=bool(normalize), drop_constant=drop_constant)
-        places = places_of(snapshot, collections, splits, recipe, cache)
+        places = places_of(state, collections, splits, recipe, cache)
         if not self._pinned:
-            cache.drop_outdated(snapshot)
+            cache.drop_outdated(state)
         if folds is not None:
-            places = in_folds(snapshot, places, _one_or_more("folds", folds))
+            places = in_folds(state, places, _one_or_more("folds", folds))
         return Dataset(collections, splits, recipe, places)
 
-    def _snapshot(self) -> Snapshot:
-        return self._pinned or Snapshot(self._folder)
+    def _state(self) -> LakeState:
+        return self._pinned or LakeState(self._folder)
 
 
-def _splits_in(snapshot: Snapshot) -> dict[str, list[str]]:
-    return {collection: splits for collection in HLO_COLLECTIONS if (splits := _splits_of(snapshot, collection))}
+def _splits_in(state: LakeState) -> dict[str, list[str]]:
+    return {collection: splits for collection in HLO_COLLECTIONS if (splits := _splits_of(state, collection))}
 
 
-def _splits_of(snapshot: Snapshot, collection: str) -> list[str]:
-    held = {shard.split for shard in snapshot.shards(collection, [GRAPHS.name])}
+def _splits_of(state: LakeState, collection: str) -> list[str]:
+    held = {shard.split for shard in state.shards(collection, [GRAPHS.name])}
     return [split for split in ALL_SPLITS if split in held]
 
 
@@ -150,14 +150,14 @@ def _one_or_more(name: str, given: Any) -> list[Any]:
     return values
 
 
-def _require_graphs(snapshot: Snapshot, collections: list[str], splits: list[str]) -> None:
+def _require_graphs(state: LakeState, collections: list[str], splits: list[str]) -> None:
     """A collection may lack a split that another has, but every name must add something."""
-    found = {name: set(_splits_of(snapshot, name)) & set(splits) for name in collections}
+    found = {name: set(_splits_of(state, name)) & set(splits) for name in collections}
     lacking = [f"{name}/{'+'.join(splits)}" for name in collections if not found[name]]
     lacking += [f"{'+'.join(collections)}/{split}" for split in splits if split not in set().union(*found.values())]
     if lacking:
-        held = "; ".join(f"{name} ({', '.join(its)})" for name, its in _splits_in(snapshot).items()) or "none"
-        raise GraphlakeError(f"{snapshot.lake.root} has no graphs in {lacking[0]}. It has: {held}.")
+        held = "; ".join(f"{name} ({', '.join(its)})" for name, its in _splits_in(state).items()) or "none"
+        raise GraphlakeError(f"{state.lake.root} has no graphs in {lacking[0]}. It has: {held}.")
 
 
 def _check_options(

@@ -18,8 +18,8 @@ from graphlake.hlo.tables import EDGES, GRAPH_ID, GRAPHS, LAYOUT_CHOICES, NODE_R
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot, StoredShard
 from graphlake.lake.splits import ALL_SPLITS
+from graphlake.lake.state import LakeState, StoredShard
 from graphlake.reader.derived import LABELS, REMOVED
 from graphlake.reader.origins import GraphOrigin, Origins, is_tail
 from graphlake.util.arrays import mask_of
@@ -44,25 +44,25 @@ class GraphKey(NamedTuple):
 class GraphIndex:
     """Which shard has each graph."""
 
-    snapshot: Snapshot
+    state: LakeState
     origins: Callable[[str], Origins]
     """Given a collection."""
     shards: dict[GraphKey, StoredShard]
 
     @classmethod
     def of(
-        cls, snapshot: Snapshot, collections: Iterable[str], listings: Sequence[Table], *others: Table
+        cls, state: LakeState, collections: Iterable[str], listings: Sequence[Table], *others: Table
     ) -> "GraphIndex":
         """A shard's graphs are those in the first of the listings that it has. It opens to the other tables too."""
         shards: dict[GraphKey, StoredShard] = {}
         for collection in collections:
-            stored = snapshot.shards(collection, [table.name for table in (*listings, *others)])
+            stored = state.shards(collection, [table.name for table in (*listings, *others)])
             for shard in sorted(stored, key=lambda shard: ALL_SPLITS.index(shard.split)):
                 if listing := next((table for table in listings if table.name in shard.files), None):
                     with shard.open(listing, by_size=True) as reader:
                         ids = texts(reader.read(listing, ["graph_id"]), "graph_id")
                     shards |= {GraphKey(collection, shard.split, each): shard for each in ids}
-        return cls(snapshot, cache(partial(Origins, snapshot)), shards)
+        return cls(state, cache(partial(Origins, state)), shards)
 
     def the_one(self, noun: str, name: str, collection: str | None, split: str | None) -> GraphKey:
         """Raises an error that lists the candidates, unless exactly one graph fits."""
@@ -76,12 +76,12 @@ class GraphIndex:
             raise GraphlakeError(f"{len(fitting)} graphs {how} {name}. Choose one:{choices}")
         if named:
             raise GraphlakeError(f"{name} is not in that collection and split. The lake has:{_listed(named)}")
-        rejections = [each for c in self.snapshot.collections for each in self.origins(c).rejections_named(name)]
+        rejections = [each for c in self.state.collections for each in self.origins(c).rejections_named(name)]
         if causes := [f"{each.source_path}: {each.cause}" for each in rejections]:
             hint = f"It rejected:{listed(causes, _MOST_CANDIDATES, as_lines=True)}"
         else:
             hint = f"Candidates:{_listed(_resembling(name, keys))}" if keys else "It holds none at all."
-        raise GraphlakeError(f"{self.snapshot.lake.root} has no {noun} {name}. {hint}")
+        raise GraphlakeError(f"{self.state.lake.root} has no {noun} {name}. {hint}")
 
     def origin_of(self, key: GraphKey, name: str) -> GraphOrigin:
         """Say which file a graph was read from, and warn if it may not be what the user means by the name."""
@@ -99,8 +99,8 @@ class GraphIndex:
         ]
 
     def _with_peak(self, key: GraphKey) -> str:
-        if not self.snapshot.lags(key.collection, _PEAKS.name):
-            for shard in self.snapshot.shards(key.collection, [GRAPHS.name, _PEAKS.name]):
+        if not self.state.lags(key.collection, _PEAKS.name):
+            for shard in self.state.shards(key.collection, [GRAPHS.name, _PEAKS.name]):
                 if (shard.split, shard.name) == (key.split, self.shards[key].name):
                     with shard.open(_PEAKS, by_size=True) as reader:
                         rows = rows_of(reader, _PEAKS, key.graph_id).to_pylist()
@@ -114,11 +114,11 @@ def find_graph(
     lake: LakeFolder, name: str, collection: str | None, split: str | None
 ) -> tuple[GraphKey, PrunedGraph, GraphOrigin]:
     """A NamedGraph, if its source names its instructions."""
-    snapshot, needed = Snapshot(lake), (NODES, EDGES, LAYOUT_CHOICES, REMOVED)
-    index = GraphIndex.of(snapshot, HLO_COLLECTIONS, [GRAPHS], *needed, NODE_ROLES, LABELS)
+    state, needed = LakeState(lake), (NODES, EDGES, LAYOUT_CHOICES, REMOVED)
+    index = GraphIndex.of(state, HLO_COLLECTIONS, [GRAPHS], *needed, NODE_ROLES, LABELS)
     key = index.the_one("TPU graph or program", name, collection, split)
     # Only some collections have layout choices, and they come with `graphs`.
-    snapshot.require_current(key.collection, [table.name for table in (GRAPHS, NODES, EDGES, REMOVED)])
+    state.require_current(key.collection, [table.name for table in (GRAPHS, NODES, EDGES, REMOVED)])
     with index.shards[key].open(by_size=True) as reader:
         graphs = ShardGraphs(reader)
         number, hlo = graphs.ids.index(key.graph_id), graphs.hlo()

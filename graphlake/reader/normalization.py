@@ -11,7 +11,7 @@ from graphlake.reader.derived import MEMORY_FEATURES
 from graphlake.reader.scaling import FeatureScale, Method, Scaler
 from graphlake.reader.shards import Recipe
 from graphlake.storage import absolute, storage_for
-from graphlake.util import seal
+from graphlake.util import checked_json
 
 
 class Normalizer(msgspec.Struct, frozen=True, tag_field="format", tag="graphlake-normalizer-1"):
@@ -36,13 +36,13 @@ class Normalizer(msgspec.Struct, frozen=True, tag_field="format", tag="graphlake
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON, which gives every parameter back exactly."""
         path = absolute(path)
-        storage_for(path).write(path, seal.encode(self) + b"\n")
+        storage_for(path).write(path, checked_json.encode(self) + b"\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Normalizer":
         path = absolute(path)
         try:
-            return seal.decode(storage_for(path).read(path).strip(), cls)
+            return checked_json.decode(storage_for(path).read(path).strip(), cls)
         except OSError as error:
             raise GraphlakeError(f"Cannot read the normalizer {path}: {error.strerror or error}.") from error
         except ValueError as error:

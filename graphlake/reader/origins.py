@@ -12,7 +12,7 @@ from graphlake.engine.rejections import rejections_in
 from graphlake.engine.repair import held_versions
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import DamagedRecordError
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.sources.archives import blob_at
 from graphlake.sources.catalog import Catalog, Key, Rejection, SourceFile, load_catalog
 from graphlake.storage import is_under, storage_for
@@ -40,16 +40,16 @@ def is_tail(name: str, path: str) -> bool:
 class Origins:
     """What a lake knows of the files of one collection."""
 
-    def __init__(self, snapshot: Snapshot, collection: str) -> None:
-        self._lake, self._catalog = snapshot.lake, Catalog()
+    def __init__(self, state: LakeState, collection: str) -> None:
+        self._lake, self._catalog = state.lake, Catalog()
         with suppress(DamagedRecordError):  # The tables can be read without it, and the next run makes it anew.
-            self._catalog = load_catalog(snapshot.lake, collection) or Catalog()
+            self._catalog = load_catalog(state.lake, collection) or Catalog()
         self._files = {file.key: file for file in self._catalog.files}
         self._held: dict[Key, str] = {}
-        for manifest in snapshot.manifests(collection).values():
+        for manifest in state.manifests(collection).values():
             if not manifest.inputs:
                 self._held |= held_versions(manifest)
-        self._rejections = rejections_in(snapshot, collection)
+        self._rejections = rejections_in(state, collection)
 
     def paths_named(self, name: str, split: str, graph_id: str) -> list[str]:
         """List those of a graph's file and its equal copies whose folders agree with the name."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphlake.hlo.shard_graphs import configs_table
 from graphlake.hlo.tables import GRAPHS, LAYOUT_CHOICES
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.shards import Derivation, Origin, Recipe, ShardLoader
 from graphlake.util.arrays import offsets_of
@@ -30,18 +30,18 @@ class Place(NamedTuple):
 
 
 def places_of(
-    snapshot: Snapshot, collections: Sequence[str], splits: Sequence[str], recipe: Recipe, cache: ConfigCache
+    state: LakeState, collections: Sequence[str], splits: Sequence[str], recipe: Recipe, cache: ConfigCache
 ) -> list[Place]:
     """In the order of the collections, of the splits, and of the graphs' ids."""
     places: list[Place] = []
     for collection in collections:
         tables = [table.name for table in recipe.tables]
-        snapshot.require_current(collection, tables)
-        derivation = Derivation.of(snapshot, collection, recipe.tables)
+        state.require_current(collection, tables)
+        derivation = Derivation.of(state, collection, recipe.tables)
         # These are published with `graphs`, unless the collection has no configs.
-        for stored in snapshot.shards(collection, [*tables, LAYOUT_CHOICES.name, configs_table(collection).name]):
+        for stored in state.shards(collection, [*tables, LAYOUT_CHOICES.name, configs_table(collection).name]):
             if stored.split in splits:
-                origin = Origin(snapshot.lake, collection, snapshot.contents(collection, stored))
+                origin = Origin(state.lake, collection, state.contents(collection, stored))
                 places += places_in(ShardLoader(collection, stored, recipe, cache, origin, derivation))
 
     def order(place: Place) -> tuple[int, int, str]:

@@ -14,7 +14,7 @@ from graphlake.hlo.names import LAYOUT_FEATURES, NODE_FEATURES, TILE_FEATURES
 from graphlake.hlo.tables import EDGES, GRAPHS, LAYOUT_CHOICES, NODES, TILE_CONFIGS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot, StoredShard
+from graphlake.lake.state import LakeState, StoredShard
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.configs import MappedLayouts, MappedTiles, measurements_of
 from graphlake.reader.dedup import Dedup, Measurements
@@ -79,9 +79,9 @@ class Derivation:
     pruning_options: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, snapshot: Snapshot, collection: str, tables: list[Table]) -> Self:
-        manifests = [found for table in tables if (found := snapshot.manifest_of(collection, table.name))]
-        options = options_of(snapshot, collection, KEPT) if KEPT in tables else {}
+    def of(cls, state: LakeState, collection: str, tables: list[Table]) -> Self:
+        manifests = [found for table in tables if (found := state.manifest_of(collection, table.name))]
+        options = options_of(state, collection, KEPT) if KEPT in tables else {}
         return cls(tuple(manifest.stage_version for manifest in manifests), options)
 
 
@@ -114,10 +114,10 @@ class Origin:
     contents: dict[str, str]
 
     def find(self, shard: StoredShard) -> StoredShard | None:
-        snapshot = Snapshot(self.lake)
-        snapshot.require_current(self.collection, self.contents)
-        named = (now for now in snapshot.shards(self.collection, self.contents) if now.name == shard.name)
-        same = (now for now in named if snapshot.contents(self.collection, now) == self.contents)
+        state = LakeState(self.lake)
+        state.require_current(self.collection, self.contents)
+        named = (now for now in state.shards(self.collection, self.contents) if now.name == shard.name)
+        same = (now for now in named if state.contents(self.collection, now) == self.contents)
         return next((now for now in same if now.split == shard.split), None)
 
 

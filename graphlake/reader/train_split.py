@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from graphlake.errors import GraphlakeError
 from graphlake.hlo.tables import GRAPHS
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.dataset import Dataset
 from graphlake.reader.derived import SCALINGS
@@ -22,24 +22,24 @@ from graphlake.util.columns import label_positions, numbers
 _TRAIN = "train"
 
 
-def normalizer_of_train(snapshot: Snapshot, collections: Sequence[str], raw: Recipe, method: Method) -> Normalizer:
+def normalizer_of_train(state: LakeState, collections: Sequence[str], raw: Recipe, method: Method) -> Normalizer:
     """The lake holds that of each collection. That of several together is fitted now."""
-    trained = [name for name in collections if any(s.split == _TRAIN for s in snapshot.shards(name, [GRAPHS.name]))]
+    trained = [name for name in collections if any(s.split == _TRAIN for s in state.shards(name, [GRAPHS.name]))]
     if not trained:
         raise GraphlakeError(
-            f"{snapshot.lake.root} has no train split of {' or '.join(collections)}, on which normalize and "
+            f"{state.lake.root} has no train split of {' or '.join(collections)}, on which normalize and "
             "drop_constant are fitted. Run train files into the lake, or pass a Normalizer from fit_normalizer()."
         )
     if len(trained) == 1:
-        return _stored(snapshot, trained[0], raw, method)
+        return _stored(state, trained[0], raw, method)
     recipe = replace(raw, view=view_for_scaling(raw.view))
-    places = places_of(snapshot, trained, [_TRAIN], recipe, ConfigCache(()))
+    places = places_of(state, trained, [_TRAIN], recipe, ConfigCache(()))
     return Dataset(trained, [_TRAIN], recipe, places).fit_normalizer(method)
 
 
-def _stored(snapshot: Snapshot, collection: str, raw: Recipe, method: Method) -> Normalizer:
-    snapshot.require_current(collection, [SCALINGS.name])
-    [shard] = snapshot.shards(collection, [SCALINGS.name])
+def _stored(state: LakeState, collection: str, raw: Recipe, method: Method) -> Normalizer:
+    state.require_current(collection, [SCALINGS.name])
+    [shard] = state.shards(collection, [SCALINGS.name])
     with shard.open() as reader:
         rows = reader.read(SCALINGS)
     rows = _where(rows.filter(numbers(rows, "repair_padding") == raw.repair_padding), "method", method)

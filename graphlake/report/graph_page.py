@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from graphlake.engine.registry import Registry
 from graphlake.hlo.collections import HLO_COLLECTIONS
 from graphlake.lake.parquet import ShardReader
-from graphlake.lake.snapshot import Snapshot
 from graphlake.lake.splits import NO_SPLIT
+from graphlake.lake.state import LakeState
 from graphlake.nnet3.tables import NNET3_GRAPHS, NNET3_NODES, NNET3_REMOVED_NODES
 from graphlake.reader.lookup import GraphIndex, rows_of
 from graphlake.reader.origins import GraphOrigin
@@ -21,16 +21,16 @@ from graphlake.util.text import byte_size
 
 
 def graph_page(
-    snapshot: Snapshot, registry: Registry, name: str, collection: str | None, split: str | None
+    state: LakeState, registry: Registry, name: str, collection: str | None, split: str | None
 ) -> tuple[Page, GraphOrigin]:
     """Make the page of the graph that a user names, and say which file that graph was read from."""
     listings = list({each.graphs.name: each.graphs for each in registry.formats}.values())
     needed = (*HLO_TABLES, *MEMORY_TABLES, NNET3_NODES, NNET3_REMOVED_NODES)
-    index = GraphIndex.of(snapshot, snapshot.collections, listings, *needed, *OPTIONAL_TABLES)
+    index = GraphIndex.of(state, state.collections, listings, *needed, *OPTIONAL_TABLES)
     key = index.the_one("graph", name, collection, split)
     graph_id = key.graph_id
-    written = registry.lineups[key.collection].table_names
-    snapshot.require_current(key.collection, [table.name for table in needed if table.name in written])
+    written = registry.stage_graphs[key.collection].table_names
+    state.require_current(key.collection, [table.name for table in needed if table.name in written])
 
     summary = Section(graph_id)
     sections: list[Section] = []
@@ -43,7 +43,7 @@ def graph_page(
             peak = peak_in(reader, key)
             summary.facts["Peak memory"] = byte_size(peak.peak_bytes)
             sections.append(memory_section(reader, graph_id, peak))
-    page = Page(subtitle_of(snapshot, key.collection, *[key.split] * (key.split != NO_SPLIT)), summary, sections)
+    page = Page(subtitle_of(state, key.collection, *[key.split] * (key.split != NO_SPLIT)), summary, sections)
     return page, index.origin_of(key, name)
 
 

@@ -12,8 +12,8 @@ from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
-from graphlake.lake.snapshot import Snapshot, changed
 from graphlake.lake.splits import ALL_SPLITS, NO_SPLIT, SPLITS
+from graphlake.lake.state import LakeState, changed
 from graphlake.report import figures
 from graphlake.report.page import Chart, Page, Section, Sheet, Unit
 from graphlake.tables.buffers import GRAPH_MEMORY
@@ -40,15 +40,13 @@ _GRAPH_COLUMNS: dict[str, tuple[str, Unit]] = {
 }
 
 
-def lake_page(snapshot: Snapshot, registry: Registry) -> Page:
-    known = (_Collection(snapshot, registry, name) for name in registry.collections if name in snapshot.collections)
+def lake_page(state: LakeState, registry: Registry) -> Page:
+    known = (_Collection(state, registry, name) for name in registry.collections if name in state.collections)
     collections = [each for each in known if each.graphs or each.rejections]
-    summary = Section(
-        posixpath.basename(snapshot.lake.live.root), _facts(sum((c.totals for c in collections), Counter()))
-    )
+    summary = Section(posixpath.basename(state.lake.live.root), _facts(sum((c.totals for c in collections), Counter())))
     if not collections:
         summary.warnings.append("This lake holds no graphs yet. Add some with: graphlake run SOURCE")
-    if unknown := [name for name in snapshot.collections if name not in registry.collections]:
+    if unknown := [name for name in state.collections if name not in registry.collections]:
         summary.warnings.append(f"Left out, because the plugin of their format is not loaded: {', '.join(unknown)}.")
     if len(collections) > 1:
         headings = ["Graphs", *map(str.title, SPLITS), "Nodes", "Configs", "Flagged graphs", "Rejected files"]
@@ -56,14 +54,14 @@ def lake_page(snapshot: Snapshot, registry: Registry) -> Page:
         units: dict[str, Unit] = {"Collection": "text", **dict.fromkeys(headings, "count")}
         summary.sheets.append(Sheet("Collections", units, rows))
     return Page(
-        subtitle_of(snapshot, counted(len(collections), "collection")), summary, [c.section() for c in collections]
+        subtitle_of(state, counted(len(collections), "collection")), summary, [c.section() for c in collections]
     )
 
 
-def subtitle_of(snapshot: Snapshot, *parts: str) -> str:
-    lake = snapshot.lake
+def subtitle_of(state: LakeState, *parts: str) -> str:
+    lake = state.lake
     named = [f"snapshot {posixpath.basename(lake.root)}"] * (lake.live is not lake)
-    return " · ".join([*parts, *named, f"version {snapshot.version}"])
+    return " · ".join([*parts, *named, f"version {state.version}"])
 
 
 def _facts(totals: Counter[str]) -> dict[str, str]:
@@ -74,12 +72,12 @@ def _facts(totals: Counter[str]) -> dict[str, str]:
 class _Collection:
     """A table that lags counts as one that it lacks, so that all its figures are of the same graphs."""
 
-    def __init__(self, snapshot: Snapshot, registry: Registry, name: str) -> None:
-        self.name, self._snapshot, self._registry = name, snapshot, registry
+    def __init__(self, state: LakeState, registry: Registry, name: str) -> None:
+        self.name, self._state, self._registry = name, state, registry
         self._format = registry.format_of[name]
-        self._tables = registry.lineups[name].table_names
+        self._tables = registry.stage_graphs[name].table_names
         self._lagging: set[str] = set()
-        self.rejections = rejections_in(snapshot, name)
+        self.rejections = rejections_in(state, name)
         self.graphs = self._graphs()
         self.totals = self._totals()
 
@@ -102,13 +100,13 @@ class _Collection:
         return section
 
     def _has(self, table: str) -> bool:
-        if table in self._tables and self._snapshot.lags(self.name, table):
+        if table in self._tables and self._state.lags(self.name, table):
             self._lagging.add(table)
         return table in self._tables - self._lagging
 
     def _rows(self, table: Table, columns: Sequence[str] | None = None) -> Iterator[_Row]:
         """With their split. Columns that the table lacks are left out."""
-        shards = self._snapshot.shards(self.name, [table.name]) if self._has(table.name) else []
+        shards = self._state.shards(self.name, [table.name]) if self._has(table.name) else []
         for shard in sorted(shards, key=lambda shard: ALL_SPLITS.index(shard.split)):
             with shard.open(by_size=True) as reader:
                 yield from (row | {"split": shard.split} for row in reader.read(table, columns).to_pylist())
@@ -116,7 +114,7 @@ class _Collection:
     @contextmanager
     def _open(self, *tables: Table) -> Iterator[ShardReader]:
         """All of the collection's rows. A file's name holds its digest, so no other version's can be read."""
-        files = {table.name: self._snapshot.files(self.name, table.name) for table in tables}
+        files = {table.name: self._state.files(self.name, table.name) for table in tables}
         try:
             with ShardReader({name: [file.path for file in each] for name, each in files.items()}) as reader:
                 yield reader
@@ -144,7 +142,7 @@ class _Collection:
         totals.update(graph["split"].title() for graph in self.graphs if graph["split"])
         for total, tables in self._format.totals.items():
             for table in (table for table in tables if self.graphs and self._has(table.name)):
-                totals[_TOTALS[total]] += sum(file.record.rows for file in self._snapshot.files(self.name, table.name))
+                totals[_TOTALS[total]] += sum(file.record.rows for file in self._state.files(self.name, table.name))
         if self.graphs and self._has(GRAPH_QUALITY.name):
             totals["Flagged graphs"] = sum(bool(graph["flags"]) for graph in self.graphs)
         return totals

@@ -8,8 +8,8 @@ from graphlake.hlo.collections import TPU_COLLECTIONS
 from graphlake.hlo.shard_graphs import ShardGraphs, configs_table
 from graphlake.hlo.tables import GRAPHS
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.snapshot import Snapshot, StoredShard
 from graphlake.lake.splits import SPLITS
+from graphlake.lake.state import LakeState, StoredShard
 from graphlake.submission import submission_id
 from graphlake.util.arrays import Floats
 
@@ -42,9 +42,9 @@ class Answer:
 
 def graphs_by_submission_id(lake: LakeFolder) -> dict[str, list[KnownGraph]]:
     """An ID names no split, so it can mean several graphs. They are in the order of SPLITS."""
-    graphs, snapshot = [], Snapshot(lake)
+    graphs, state = [], LakeState(lake)
     for collection in TPU_COLLECTIONS:
-        for shard in snapshot.shards(collection, [GRAPHS.name, configs_table(collection).name]):
+        for shard in state.shards(collection, [GRAPHS.name, configs_table(collection).name]):
             with shard.open(GRAPHS, by_size=True) as reader:
                 graphs += [KnownGraph(collection, graph_id, shard) for graph_id in ShardGraphs(reader).ids]
     by_id = defaultdict(list)

@@ -102,7 +102,7 @@ class Storage(ABC):
         Where a live holder can lose it, that holder's changes to the folder `guarded` fail from then on.
         """
 
-    def snapshot(self, folder: str) -> AbstractContextManager[object]:
+    def cached_listing(self, folder: str) -> AbstractContextManager[object]:
         """Within it, questions about the folder may be answered as of one moment, until this process changes it."""
         return nullcontext()
 

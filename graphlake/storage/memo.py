@@ -11,7 +11,7 @@ import msgspec
 
 from graphlake.storage import storage_for
 from graphlake.storage.base import FileInfo
-from graphlake.util import seal
+from graphlake.util import checked_json
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class FileMemo(Generic[T]):
         self._path, self._method = path, method
         self._entries: _Entries[T] = _Entries()
         with contextlib.suppress(OSError, ValueError):
-            self._entries = seal.decode(storage_for(path).read(path), _Entries[value_type])  # type: ignore[valid-type]
+            self._entries = checked_json.decode(storage_for(path).read(path), _Entries[value_type])  # type: ignore[valid-type]
 
     def peek(self, files: Mapping[str, FileInfo], *, sure: bool = False) -> tuple[dict[str, T], dict[str, str]]:
         """As `recall`, but it leaves out what would have to be read. `sure` also leaves out what was learnt fresh."""
@@ -91,4 +91,4 @@ class FileMemo(Generic[T]):
         if entries != self._entries and _may_save.get():
             self._entries = entries
             with contextlib.suppress(OSError):  # Readers may have no right to write.
-                storage_for(self._path).write(self._path, seal.encode(entries), durable=False)
+                storage_for(self._path).write(self._path, checked_json.encode(entries), durable=False)

@@ -45,13 +45,13 @@ class S3Storage(Storage):
     useful_threads = CONNECTIONS
 
     def exists(self, path: str) -> bool:
-        if snapshot := _current_snapshot(path):
-            return path in snapshot.files or bool(snapshot.below(path))
+        if listing := _current_listing(path):
+            return path in listing.files or bool(listing.below(path))
         return bool(_list(path, first_only=True) or _object_at(path))
 
     def children(self, folder: str) -> list[str]:
-        if snapshot := _current_snapshot(folder):
-            return sorted({url[len(folder) + 1 :].partition("/")[0] for url in snapshot.below(folder)})
+        if listing := _current_listing(folder):
+            return sorted({url[len(folder) + 1 :].partition("/")[0] for url in listing.below(folder)})
         keys: list[str] = []
         for page in pages("list_objects_v2", folder, Delimiter="/"):
             keys += [entry["Prefix"][:-1] for entry in page.get("CommonPrefixes", [])]
@@ -61,8 +61,8 @@ class S3Storage(Storage):
         return sorted({key.rpartition("/")[2] for key in keys} - {""})
 
     def walk(self, path: str, skip: Skip = lambda name: False, role: RoleOf = lambda folder: None) -> Listing:
-        if snapshot := _current_snapshot(path):
-            files = {path: snapshot.files[path]} if path in snapshot.files else snapshot.below(path)
+        if listing := _current_listing(path):
+            files = {path: listing.files[path]} if path in listing.files else listing.below(path)
         else:
             files = _list(path) or _object_at(path)
         return Listing(
@@ -73,21 +73,21 @@ class S3Storage(Storage):
         return io.BufferedReader(ObjectFile(path), 1 << 16)
 
     def read(self, path: str) -> bytes:
-        if snapshot := _current_snapshot(path):
-            if path not in snapshot.files:
+        if listing := _current_listing(path):
+            if path not in listing.files:
                 raise FileNotFoundError(errno.ENOENT, "S3: no such object", path)
-            if (known := snapshot.recall(path)) is not None:
+            if (known := listing.recall(path)) is not None:
                 return known
         content, response = download(path)
-        if snapshot := _around(path, _snapshots):
-            snapshot.remember(path, response["ETag"], content)
+        if listing := _around(path, _snapshots):
+            listing.remember(path, response["ETag"], content)
         return content
 
     def write(self, path: str, content: bytes, durable: bool = True) -> None:
         _before_changing(path)
         response = request("put_object", path, Body=content)
-        if snapshot := _around(path, _snapshots):
-            snapshot.remember(path, response["ETag"], content)
+        if listing := _around(path, _snapshots):
+            listing.remember(path, response["ETag"], content)
 
     @contextmanager
     def create_in(self, folder: str, name: Callable[[], str], durable: bool = True) -> Iterator[IO[bytes]]:
@@ -126,7 +126,7 @@ class S3Storage(Storage):
         with leased(path, f"{self.local_folder(guarded)}/lock", on_wait) as lease:
             _leases[guarded] = lease
             try:
-                with self.snapshot(guarded):
+                with self.cached_listing(guarded):
                     yield
             finally:
                 with suppress(OSError):
@@ -134,7 +134,7 @@ class S3Storage(Storage):
                 del _leases[guarded]
 
     @contextmanager
-    def snapshot(self, folder: str) -> Iterator[None]:
+    def cached_listing(self, folder: str) -> Iterator[None]:
         _snapshots[folder] = ListingCache(lambda: _list(folder), f"{self.local_folder(folder)}/objects")
         try:
             yield
@@ -165,16 +165,16 @@ def _around(url: str, by_folder: Mapping[str, T]) -> T | None:
     return next((value for folder, value in list(by_folder.items()) if is_under(url, folder)), None)
 
 
-def _current_snapshot(url: str) -> ListingCache | None:
-    snapshot = _around(url, _snapshots)
-    return snapshot if snapshot and snapshot.is_current else None
+def _current_listing(url: str) -> ListingCache | None:
+    listing = _around(url, _snapshots)
+    return listing if listing and listing.is_current else None
 
 
 def _before_changing(url: str) -> None:
     if lease := _around(url, _leases):
         lease.confirm()
-    if snapshot := _around(url, _snapshots):
-        snapshot.is_current = False
+    if listing := _around(url, _snapshots):
+        listing.is_current = False
 
 
 def _list(folder: str, *, first_only: bool = False, **arguments: object) -> dict[str, FileInfo]:
@@ -222,8 +222,8 @@ def _delete(urls: Sequence[str]) -> None:
 
 def _forget(urls: Iterable[str]) -> None:
     for url in urls:
-        if snapshot := _around(url, _snapshots):
-            snapshot.forget(url)
+        if listing := _around(url, _snapshots):
+            listing.forget(url)
 
 
 def _abort_uploads(folder: str) -> None:

@@ -35,15 +35,15 @@ class ListingCache:
 
     def recall(self, url: str) -> bytes | None:
         with suppress(OSError):
-            seal, _, content = self._path_of(url).read_bytes().partition(b"\n")
-            if seal == _seal(self.files[url].signature, content):
+            checksum, _, content = self._path_of(url).read_bytes().partition(b"\n")
+            if checksum == _checksum(self.files[url].signature, content):
                 return content
         return None
 
     def remember(self, url: str, etag: str, content: bytes) -> None:
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._path_of(url).write_bytes(_seal(etag, content) + b"\n" + content)
+            self._path_of(url).write_bytes(_checksum(etag, content) + b"\n" + content)
 
     def forget(self, url: str) -> None:
         with suppress(OSError):
@@ -53,6 +53,6 @@ class ListingCache:
         return self._folder / digest_of(url)
 
 
-def _seal(etag: str, content: bytes) -> bytes:
+def _checksum(etag: str, content: bytes) -> bytes:
     """Covers the content too, which a crash or another process may have left half written."""
     return digest_of(etag, content).encode()

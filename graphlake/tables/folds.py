@@ -130,7 +130,7 @@ def _groups_by_family(members: Sequence[Member]) -> dict[str, str]:
     return {family: root(family) for family in parent}
 
 
-def _sisters(collection: str) -> list[str]:
+def _related_collections(collection: str) -> list[str]:
     """The collections that differ from this one only in how configs were searched, itself included."""
     return [other for other in TPU_COLLECTIONS if other.split("-")[:2] == collection.split("-")[:2]]
 
@@ -138,7 +138,8 @@ def _sisters(collection: str) -> list[str]:
 def _plan(planning: Planning) -> list[Shard]:
     """A shard's identity is its rows, so a change in a sister redoes it only if that moves one of its graphs."""
     manifests = {
-        sister: planning.snapshot.manifest_of(sister, GRAPH_PROFILES.name) for sister in _sisters(planning.collection)
+        related: planning.state.manifest_of(related, GRAPH_PROFILES.name)
+        for related in _related_collections(planning.collection)
     }
     graphs = [
         (split, graph_id, Member.of(collection, graph_id, structure))
@@ -166,7 +167,6 @@ def _fold_sizes(rows: ShardReader) -> dict[str, int]:
 
 FOLDING = Stage(
     name="folds",
-    op_name="cross_validation",
     description="Folds that keep each model's graphs together.",
     group="training",
     plots=(Plot(FOLDS.name, "fold_sizes", "Graphs in each fold", _fold_sizes),),
@@ -176,5 +176,5 @@ FOLDING = Stage(
     plan=_plan,
     execute=_execute,
     options={"folds": 5},
-    sisters=_sisters,
+    related_collections=_related_collections,
 )

@@ -50,7 +50,6 @@ def _execute(task: Task) -> None:
 MEMORY = Stage(
     name="memory",
     version=2,
-    op_name="buffer_lifetimes",
     description="When each buffer is allocated, touched and freed, and each graph's peak memory.",
     group="analysis",
     reads=(GRAPHS, PRUNED_NODES, PRUNED_EDGES),

@@ -136,7 +136,6 @@ VIEW_COUNTING = Stage(
 
 NORMALIZATION = Stage(
     name="normalizers",
-    op_name="normalization",
     version=2,
     description="The statistics of the focus view, and each view's normalization as fitted on the train split.",
     group="training",

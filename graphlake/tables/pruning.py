@@ -88,7 +88,6 @@ def _removals(rows: ShardReader) -> dict[str, int]:
 
 PRUNE = Stage(
     name="prune",
-    op_name="pruned_graphs",
     description="Graphs without their unreachable nodes and unused inputs.",
     group="pruning",
     plots=(

@@ -18,7 +18,7 @@ from graphlake.hlo.tables import GRAPHS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import Inventory
 from graphlake.lake.parquet import Files, ShardReader
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.storage import is_under, storage_for
 from graphlake.tables.pruning import PRUNED_NODES
 from graphlake.tpugraphs.rebuild import RebuiltGraph, rebuild_graphs
@@ -41,14 +41,14 @@ def export_lake(
     warn: Callable[[str], None],
 ) -> int:
     """Returns how many files it wrote. It takes no lock, so the lake may be read-only."""
-    snapshot, work, targets, renamed = Snapshot(lake), [], [], []
+    state, work, targets, renamed = LakeState(lake), [], [], []
     needed = [GRAPHS.name, *[PRUNED_NODES.name] * pruned]
-    for collection in (c for c in snapshot.collections if c in HLO_COLLECTIONS and c in (only or [c])):
-        stages = [snapshot.writer_of(collection, table) or "" for table in needed]
-        if snapshot.lags(collection, needed[-1]) or any(Inventory(snapshot, collection, s).faults() for s in stages):
+    for collection in (c for c in state.collections if c in HLO_COLLECTIONS and c in (only or [c])):
+        stages = [state.writer_of(collection, table) or "" for table in needed]
+        if state.lags(collection, needed[-1]) or any(Inventory(state, collection, s).faults() for s in stages):
             raise GraphlakeError(f"{collection} is damaged or not fully built. Run first: graphlake run")
-        tables = [table for stage in stages for table in snapshot.manifests(collection)[stage].tables]
-        for shard in snapshot.shards(collection, tables):
+        tables = [table for stage in stages for table in state.manifests(collection)[stage].tables]
+        for shard in state.shards(collection, tables):
             folder = f"{out}/npz/{collection.replace('-', '/')}/{shard.split}"
             with shard.open(GRAPHS, by_size=True) as reader:
                 graph_ids = ShardGraphs(reader).ids

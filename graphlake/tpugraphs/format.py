@@ -67,13 +67,12 @@ def _largest_graphs(rows: ShardReader) -> dict[str, int]:
 
 TPUGRAPHS = Format(
     name="ingest",
-    op_name="ingested_graphs",
     description="Nodes, edges and configs, read from each new or changed file.",
     group="ingest",
     source="tpugraphs_files",
     source_description="The raw TpuGraphs `.npz` files: in folders, or in the official archives.",
     source_kind="numpy",
-    collections=TPU_COLLECTIONS,
+    collections={name: ("hlo_features", f"{kind_of(name)}_configs") for name in TPU_COLLECTIONS},
     usual_split="train",
     finder=NpzFinder("layout-custom", (".npz",)),
     reader=NpzReader,

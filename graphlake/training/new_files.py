@@ -11,7 +11,7 @@ from graphlake.engine.observer import Observer
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in, rejections_stage
 from graphlake.engine.session import open_session
-from graphlake.engine.survey import Update
+from graphlake.engine.update_plan import Update
 from graphlake.engine.workers import Workers
 from graphlake.hlo.collections import CUSTOM_COLLECTIONS, TPU_COLLECTIONS, kind_of
 from graphlake.lake.folder import LakeFolder
@@ -49,10 +49,10 @@ def new_graphs(
             for collection, stages in session.due():
                 for stage in stages:
                     session.build(stage, collection).raise_if_failed()
-            survey = session.survey
-            rejections = (each for name in survey.collections() for each in rejections_in(survey.snapshot, name))
-            faults = [*survey.scan.errors.values(), *(f"{each.source_path}: {each.cause}" for each in rejections)]
-            for name in (name for name in survey.collections(wanted=False) if name not in rankable):
+            update_plan = session.update_plan
+            rejections = (each for name in update_plan.collections() for each in rejections_in(update_plan.state, name))
+            faults = [*update_plan.scan.errors.values(), *(f"{each.source_path}: {each.cause}" for each in rejections)]
+            for name in (name for name in update_plan.collections(wanted=False) if name not in rankable):
                 observer.warn(f"Skipped the files of {name}: the model ranks {kind} configs.")
         options = asdict(record.options) | {"dedup": None, "normalize": normalizer}
         data = graphs_among(Lake(scratch), rankable, SPLITS, **options)

@@ -82,7 +82,7 @@ def test_it_is_in_the_lineage():
 @pytest.mark.parametrize(
     ("stage", "message"),
     [
-        (replace(toy_format.TOY, collections=("tile-xla",)), "collection name 'tile-xla' is taken"),
+        (replace(toy_format.TOY, collections={"tile-xla": ()}), "collection name 'tile-xla' is taken"),
         (replace(toy_format.TOY, name="ingest"), "stage name 'ingest' is taken"),
         (toy_format.SIZES, "reads toy_graphs, which no stage writes"),
     ],

@@ -234,7 +234,7 @@ def test_folds_lag_until_they_agree_with_those_of_the_other_collection(tmp_path,
     for name in ("a", "a_batch_2", "a_batch_4"):
         save(tmp_path / f"source/layout/xla/default/train/{name}.npz", layout_graph(2, 4))
     with monkeypatch.context() as patch:
-        patch.setattr(Session, "_update_sisters", lambda *_: None)  # As if the run were killed there.
+        patch.setattr(Session, "_update_related", lambda *_: None)  # As if the run were killed there.
         patch.setattr(Session, "left_behind", lambda *_: iter(()))
         build(None, lake)
     assert table(lake, "folds").filter(graph_id="m")["fold"].n_unique() == 2

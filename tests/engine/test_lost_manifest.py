@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.nnet3.cache import serialize_cache
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from graphlake.xla.synthetic import write_sample as write_program
@@ -48,7 +48,7 @@ def lake(original, tmp_path):
 
 
 def lose(lake, collection, shard_name=None, *tables):
-    its_format, snapshot = STAGES.format_of[collection], Snapshot(LakeFolder.at(lake))
+    its_format, snapshot = STAGES.format_of[collection], LakeState(LakeFolder.at(lake))
     for shard in snapshot.shards(collection, tables):
         if shard.name == its_format.shard_name(collection, shard.split, shard_name):
             for file in shard.files.values():

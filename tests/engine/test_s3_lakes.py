@@ -11,7 +11,7 @@ import pytest
 from graphlake import Lake
 from graphlake.assets.resource import LakeResource
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.pipelines.definitions import definitions_for
 from graphlake.storage import storage_for
 from graphlake.storage.s3_client import bucket_and_key
@@ -45,7 +45,7 @@ print(build(*sys.argv[1:], stages=only_stages("ingest")).warnings)
 
 
 def files_in_manifests(url):
-    snapshot = Snapshot(LakeFolder(url))
+    snapshot = LakeState(LakeFolder(url))
     [collection] = snapshot.collections
     return {file.path for table in INGEST_ALONE.tables for file in snapshot.files(collection, table.name)}
 

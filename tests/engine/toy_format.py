@@ -35,7 +35,7 @@ def count_edges(task):
 TOY = Format(
     name="toy",
     source="toy_files",
-    collections=("toys",),
+    collections={"toys": ()},
     finder=Finder("toys", (".toy",)),
     reader=ToyReader,
     writes=(TOY_GRAPHS, TOY_EDGES),

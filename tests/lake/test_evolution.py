@@ -15,14 +15,14 @@ from graphlake.engine.workers import Workers
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.parquet import columns_of
 from graphlake.lake.schema import Column
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from tests.engine.toy_format import SIZES, TOY, TOY_EDGES, TOY_GRAPHS, TOY_SIZES, ToyReader
 from tests.faults import Killed
 from tests.lakes import STAGES, build
 
 LABEL = Column("label", pa.string(), "New.", nullable=True)
 OTHER = replace(
-    TOY, name="other", source="other_files", collections=("others",), finder=type(TOY.finder)("others", (".other",))
+    TOY, name="other", source="other_files", collections={"others": ()}, finder=type(TOY.finder)("others", (".other",))
 )
 BEFORE = Registry([TOY, OTHER, SIZES])
 
@@ -100,7 +100,7 @@ def test_a_new_column(source, lake, table, fate):
     later, expected = with_label(table), fate(source)
     build(None, lake, stages=later)
     assert labels(lake, table.name) == (expected if table is TOY_EDGES else as_it_is(source))
-    assert "label" in Snapshot(LakeFolder.at(lake)).manifest_of("toys", table.name).tables[table.name].schema.names
+    assert "label" in LakeState(LakeFolder.at(lake)).manifest_of("toys", table.name).tables[table.name].schema.names
     assert not build(None, lake, stages=later).executed
 
     if fate is not as_it_is:
@@ -186,7 +186,7 @@ def test_a_table_changes_its_writer_and_back(source, lake, fate):
     fate(source)
     for registry, writer in [(later, "toy"), (BEFORE, "toy_sizes")]:
         assert not build(None, lake, stages=registry).warnings
-        snapshot = Snapshot(LakeFolder.at(lake))
+        snapshot = LakeState(LakeFolder.at(lake))
         writers = [stage for stage, manifest in snapshot.manifests("toys").items() if "toy_sizes" in manifest.tables]
         assert (writers, snapshot.writer_of("others", "toy_sizes")) == ([writer], "toy_sizes")
         assert Lake(lake).table("toy_sizes").collect().equals(before)

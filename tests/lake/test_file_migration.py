@@ -21,7 +21,7 @@ from graphlake.engine.staging import Staging, settled
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.lake.inventory import Inventory, stray_files
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from tests.faults import Killed, fail_from
 from tests.lakes import build, graph_ids, only_stages
 from tests.readers import assert_fastparquet_agrees, delta_columns, misread_by_fastparquet
@@ -63,7 +63,7 @@ def rows_by_manifest(lake, name):
 
 
 def faults(lake):
-    snapshot = Snapshot(LakeFolder.at(lake))
+    snapshot = LakeState(LakeFolder.at(lake))
     stages = [(collection, stage) for collection, manifests in snapshot.all_manifests().items() for stage in manifests]
     return [fault for stage in stages for fault in Inventory(snapshot, *stage).faults().values()]
 
@@ -191,7 +191,7 @@ def test_a_kill_at_any_step(lake, tmp_path, monkeypatch):
         except pl.exceptions.ComputeError:
             errors += 1
         moved = killed.rename(tmp_path / "moved")
-        assert migrate(moved).all_manifests() == Snapshot(LakeFolder.at(whole)).all_manifests(), step
+        assert migrate(moved).all_manifests() == LakeState(LakeFolder.at(whole)).all_manifests(), step
         assert (table_files(moved), LakeFolder.at(moved).format_version()) == (table_files(whole), FORMAT_VERSION), step
         shutil.rmtree(moved)
     assert errors

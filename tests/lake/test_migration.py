@@ -13,9 +13,9 @@ import polars as pl
 import pytest
 
 from graphlake import Lake
-from graphlake.lake import folder, migrations, snapshot
+from graphlake.lake import folder, migrations, state
 from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
-from graphlake.lake.snapshot import Snapshot, migrate
+from graphlake.lake.state import LakeState, migrate
 from tests.faults import Killed, fail_from
 from tests.lakes import STAGES, build, graph_ids, graphlake, rejected, table
 
@@ -90,7 +90,7 @@ def test_a_run_keeps_every_value(tmp_path, has_source):
 def test_a_kill_at_any_step_of_the_migration(tmp_path, monkeypatch):
     lake = LakeFolder.at(unpacked("format-1.zip", tmp_path / "whole"))
     migrate(lake)
-    expected = Snapshot(lake).all_manifests()
+    expected = LakeState(lake).all_manifests()
     assert all(t.arrow_schema for by_stage in expected.values() for m in by_stage.values() for t in m.tables.values())
     lake, kills = LakeFolder.at(unpacked("format-1.zip", tmp_path / "killed")), 0
     nodes = table(lake.root, "pruned_nodes").height
@@ -102,8 +102,8 @@ def test_a_kill_at_any_step_of_the_migration(tmp_path, monkeypatch):
                 break
             except Killed:
                 kills += 1
-        assert not Snapshot(lake).lags("tile-xla", "graph_quality")
-    assert (Snapshot(lake).all_manifests(), kills > 42) == (expected, True)
+        assert not LakeState(lake).lags("tile-xla", "graph_quality")
+    assert (LakeState(lake).all_manifests(), kills > 42) == (expected, True)
     assert Lake(lake.root).table("pruned_nodes").collect().height == nodes
 
 
@@ -113,7 +113,7 @@ def test_a_snapshot_outlives_upgrades(tmp_path, monkeypatch):
     assert graphlake("snapshot", "old", "--lake", lake).exit_code == 0
     files, version = every_file(kept), Lake(lake).version
     monkeypatch.setitem(migrations.STEPS, FORMAT_VERSION + 1, lambda lake, manifest: manifest)
-    for module in (folder, migrations, snapshot):
+    for module in (folder, migrations, state):
         monkeypatch.setattr(module, "FORMAT_VERSION", FORMAT_VERSION + 1)
     build(tmp_path / "source", lake)
     assert LakeFolder.at(lake).format_version() == FORMAT_VERSION + 1
@@ -129,7 +129,7 @@ def test_later_versions_are_reached_one_step_at_a_time(tmp_path, monkeypatch):
         return manifest
 
     monkeypatch.setitem(migrations.STEPS, FORMAT_VERSION + 1, next_step)
-    for module in (folder, migrations, snapshot):
+    for module in (folder, migrations, state):
         monkeypatch.setattr(module, "FORMAT_VERSION", FORMAT_VERSION + 1)
     migrate(lake)
     assert (FORMAT_VERSION, FORMAT_VERSION) in taken

@@ -34,8 +34,8 @@ LINEAGE = {
 
 
 def test_steps_keep_their_names_in_the_history():
-    steps = "ingested_graphs rejections pruned_graphs cindex_graphs pruned_cindex_graphs buffer_lifetimes statistics "
-    steps += "runtimes normalization quality cross_validation"
+    steps = "ingest rejections prune nnet3_ingest nnet3_prune memory statistics "
+    steps += "runtimes normalizers quality folds"
     assert {node.name for node in defs.resolve_job_def("build_lake").nodes} == set(steps.split())
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from graphlake import GraphlakeError, Lake, Neighbourhood
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.reader.dataset import transient_graphs
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import build, table
@@ -24,7 +24,7 @@ def test_collections_and_splits_follow_each_other_as_given(demo_lake):
 
 
 def test_a_plugins_graphs_know_their_place(demo_lake):
-    stored = Snapshot(LakeFolder.at(demo_lake)).shards(RANDOM, ["graphs"])[0]
+    stored = LakeState(LakeFolder.at(demo_lake)).shards(RANDOM, ["graphs"])[0]
     assert full_ids(transient_graphs(RANDOM, stored)) == [(RANDOM, "test", "oak_batch_16")]
 
 

@@ -12,7 +12,7 @@ import pytest
 from graphlake import Lake
 from graphlake.hlo.names import LAYOUT_FEATURES
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.reader.database_files import _PublishedFiles
 from graphlake.tpugraphs.synthetic import layout_graph
 from tests.engine.toy_format import SIZES, TOY_EDGES
@@ -114,7 +114,7 @@ def test_any_path_will_do(original, tmp_path, place):
 
 def test_threads_that_share_a_file_keep_their_positions(original):
     path = next(original.glob("graphs/*/*/*.parquet"))
-    file = _PublishedFiles(Snapshot(LakeFolder.at(original))).open(f"lake/{path.relative_to(original)}")
+    file = _PublishedFiles(LakeState(LakeFolder.at(original))).open(f"lake/{path.relative_to(original)}")
     file.seek(10)
     with ThreadPoolExecutor(1) as other:
         assert other.submit(lambda: (file.seek(0), file.read(4))[1]).result() == b"PAR1"

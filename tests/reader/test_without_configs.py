@@ -41,7 +41,7 @@ def lake(tmp_path_factory):
     structures = Format(
         name="structures",
         source="structure_files",
-        collections=(PROGRAMS,),
+        collections={PROGRAMS: ("hlo_features", "programs")},
         finder=Finder(PROGRAMS, (".program",)),
         reader=StructureReader,
         writes=(GRAPHS, NODES, EDGES),

@@ -1,7 +1,7 @@
 """Making pages and looking into them, without Plotly."""
 
 from graphlake.lake.named import lake_to_read
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.report.graph_page import graph_page
 from graphlake.report.lake_page import lake_page
 from tests.lakes import STAGES
@@ -12,7 +12,7 @@ MARKUP = f"</script></svg>{HOSTILE}"
 
 
 def page_of(lake, graph_id=None, collection=None, split=None):
-    snapshot = Snapshot.of_one_moment(lake_to_read(lake))
+    snapshot = LakeState.of_one_moment(lake_to_read(lake))
     return graph_page(snapshot, STAGES, graph_id, collection, split)[0] if graph_id else lake_page(snapshot, STAGES)
 
 

@@ -9,7 +9,7 @@ import pytest
 from graphlake import Lake, LakeChangedError
 from graphlake.assets import results
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.report import figures
 from graphlake.report.lake_page import lake_page
 from graphlake.report.page import as_html
@@ -63,7 +63,7 @@ def test_flags(page, mixed_lake):
 
 
 def test_it_has_every_plot_of_dagster(page, mixed_lake, monkeypatch):
-    drawn, snapshot = {}, Snapshot(LakeFolder.at(mixed_lake))
+    drawn, snapshot = {}, LakeState(LakeFolder.at(mixed_lake))
     monkeypatch.setattr(results, "bar_chart", drawn.__setitem__)
     for section in page.sections:
         drawn.clear()
@@ -112,7 +112,7 @@ def test_an_empty_lake_and_one_of_rejected_files(tmp_path):
 def test_tables_that_lag_are_left_out_and_named(tmp_path):
     save(tmp_path / "source/a.npz", layout_graph(0))
     build(tmp_path / "source", lake := tmp_path / "lake")
-    pinned = Snapshot.of_one_moment(LakeFolder.at(lake))
+    pinned = LakeState.of_one_moment(LakeFolder.at(lake))
     save(tmp_path / "source/a.npz", layout_graph(1))
     build(tmp_path / "source", lake, stages=only_stages("ingest", "rejections"))
     [section] = page_of(lake).sections

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from graphlake.engine.survey import Survey, Update
+from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.hlo.collections import PROGRAMS
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.storage import storage_for
 from graphlake.xla.format import XLA
 from graphlake.xla.schema import message_class
@@ -50,7 +50,7 @@ def assert_settled(lake, expected):
     assert held(lake) == expected
     assert graph_ids(lake) == graph_ids(lake, "graph_memory") == sorted(expected)
     before = parquet_files(lake)
-    assert Survey(Snapshot(LakeFolder.at(lake)), INGEST, Update(may_read=False)).stale() == {}
+    assert UpdatePlan(LakeState(LakeFolder.at(lake)), INGEST, Update(may_read=False)).stale() == {}
     assert (update(None, lake).executed, parquet_files(lake)) == ({}, before)
 
 

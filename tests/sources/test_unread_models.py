@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from graphlake.engine.survey import Survey, Update
+from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.settings import Source
-from graphlake.lake.snapshot import Snapshot
+from graphlake.lake.state import LakeState
 from graphlake.sources.finder import Finder
 from graphlake.sources.scan import scan_sources
 from tests.lakes import STAGES, build, graphlake
@@ -34,7 +34,7 @@ def test_many_checkpoints_take_few_lines_and_start_no_run(tmp_path):
     assert "net.onnx: it looks like an ONNX model" in warnings[4]
 
     written(source / "checkpoints/0.pt", b"better weights")
-    tick = Survey(Snapshot(LakeFolder.at(lake)), STAGES, Update(may_read=False))
+    tick = UpdatePlan(LakeState(LakeFolder.at(lake)), STAGES, Update(may_read=False))
     assert (tick.stale(), tick.scan.unread) == ({}, {})
     result = graphlake("status", "--check", "--json", "--lake", lake)
     assert (result.exit_code, len(json.loads(result.stdout)["skipped_files"])) == (0, 101)

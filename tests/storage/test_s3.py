@@ -55,7 +55,7 @@ def test_listing_and_deleting_go_past_1000_keys(bucket):
         assert urls_under(f"{bucket}/many") == [f"{bucket}/many/{name}" for name in names]
     assert requests == ["ListObjectsV2"] * 2
     assert storage.children(f"{bucket}/many") == names
-    with storage.snapshot(bucket):
+    with storage.cached_listing(bucket):
         assert storage.exists(f"{bucket}/many/{names[-1]}")
     storage.remove(f"{bucket}/many")
     assert urls_under(bucket) == []
@@ -196,7 +196,7 @@ def test_an_object_that_may_be_listed_but_not_read_is_not_taken_for_missing(buck
 def test_a_snapshot_does_not_serve_what_was_changed_since_the_last_one(bucket):
     for content in (b"first", b"other"):
         storage.write(f"{bucket}/x", content)
-        with storage.snapshot(bucket):
+        with storage.cached_listing(bucket):
             assert storage.read(f"{bucket}/x") == content
             assert not storage.exists(f"{bucket}/{content.decode()}")
             storage.write(f"{bucket}/{content.decode()}", b"")

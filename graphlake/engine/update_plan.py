@@ -12,8 +12,8 @@ from graphlake.engine.stage import Stage
 from graphlake.errors import GraphlakeError, require_choice
 from graphlake.lake.folder import DamagedRecordError, LakeFolder
 from graphlake.lake.settings import LakeSettings, Source
-from graphlake.lake.snapshot import Snapshot
 from graphlake.lake.splits import DEFAULT_SPLIT
+from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import Catalog, CollectionFiles, Intake
 from graphlake.sources.finder import BeforeReading
 from graphlake.sources.gaps import SourceGaps, forget_command, load_gaps, unavailable_source_advice
@@ -53,16 +53,16 @@ class Update:
                 raise GraphlakeError(f"The source {path} does not exist.")
 
 
-class Survey:
+class UpdatePlan:
     def __init__(
         self,
-        snapshot: Snapshot,
+        state: LakeState,
         registry: Registry,
         request: Update,
         observer: Observer | None = None,
         before_reading: BeforeReading = lambda files, size: None,
     ) -> None:
-        self.snapshot, self.lake, self.registry = snapshot, snapshot.lake, registry
+        self.state, self.lake, self.registry = state, state.lake, registry
         self._request, self._observer = request, observer or Observer()
         self._before_reading, stored = before_reading, self.lake.settings()
         self._remembered = [source for source in stored.sources if source.path != request.forgotten]
@@ -92,7 +92,7 @@ class Survey:
         )
         for warning in scan.warnings:
             self._observer.warn(warning)
-        if not (scan.roots or self.snapshot.collections or self._request.forgotten):
+        if not (scan.roots or self.state.collections or self._request.forgotten):
             lacking = f"{self.lake.root} remembers no source. Name one, or set GRAPHLAKE_SOURCE."
             raise GraphlakeError("\n".join([*(scan.errors.values() or [lacking]), "Nothing was published."]))
         return scan
@@ -111,7 +111,7 @@ class Survey:
         stored, sources, allow_delete = {}, self._named + self._others, self._request.allow_delete
         for collection, its_format in self.registry.format_of.items():
             catalog = self.stored_catalog(collection).without(self._is_dropped)
-            held = held_versions(self.snapshot.manifest_of(collection, its_format.graphs.name))
+            held = held_versions(self.state.manifest_of(collection, its_format.graphs.name))
             stored[collection] = CollectionFiles(catalog, held, self.scan.files[collection])
             if possible_ids := its_format.possible_ids:
                 stored[collection] = Namesakes(self.scan, sources, possible_ids, allow_delete).told_apart(
@@ -175,7 +175,7 @@ class Survey:
 
     def collections(self, *, wanted: bool = True) -> list[str]:
         """Those in the sources or in the lake."""
-        names, published = self.wanted if wanted else self.registry.collections, self.snapshot.collections
+        names, published = self.wanted if wanted else self.registry.collections, self.state.collections
         return [name for name in names if self.scan.has(name) or name in published]
 
     def require_wanted_collections(self) -> None:
@@ -185,9 +185,9 @@ class Survey:
 
     def planner(self, collection: str) -> Planner:
         if collection not in self._planners:
-            lineup, intake = self.registry.lineups[collection], partial(self.intake, collection)
+            stage_graph, intake = self.registry.stage_graphs[collection], partial(self.intake, collection)
             self._planners[collection] = Planner(
-                self.snapshot, lineup, collection, self.options, intake, self._request.may_read
+                self.state, stage_graph, collection, self.options, intake, self._request.may_read
             )
         return self._planners[collection]
 
@@ -204,7 +204,7 @@ class Survey:
         )
 
     def stored_catalog(self, collection: str) -> Catalog:
-        return stored_catalog(self.snapshot, self.registry.format_of[collection], collection)
+        return stored_catalog(self.state, self.registry.format_of[collection], collection)
 
     def intake(self, collection: str) -> Intake:
         """A collection that is not wanted keeps the files that it has."""

@@ -10,17 +10,21 @@ _OPENING = b'{"seal":"'
 T = TypeVar("T")
 
 
-def encode(record: object, *, sealed: bool = True) -> bytes:
+def encode(record: object, *, with_checksum: bool = True) -> bytes:
     """An object gets a digest of its fields as the first of them."""
     content = msgspec.json.encode(record)
-    return _OPENING + _seal(content[1:]) + b'",' + content[1:] if sealed and content.startswith(b'{"') else content
+    return (
+        _OPENING + _checksum(content[1:]) + b'",' + content[1:]
+        if with_checksum and content.startswith(b'{"')
+        else content
+    )
 
 
 def decode(content: bytes, record_type: type[T]) -> T:
     """Raises ValueError."""
     if content.startswith(_OPENING):
-        seal, _, fields = content.removeprefix(_OPENING).partition(b'",')
-        if seal != _seal(fields):
+        checksum, _, fields = content.removeprefix(_OPENING).partition(b'",')
+        if checksum != _checksum(fields):
             raise ValueError("it is not as it was written")
         content = b"{" + fields
     try:
@@ -29,5 +33,5 @@ def decode(content: bytes, record_type: type[T]) -> T:
         raise ValueError(str(error)) from error
 
 
-def _seal(content: bytes) -> bytes:
+def _checksum(content: bytes) -> bytes:
     return xxhash.xxh3_64_hexdigest(content).encode()

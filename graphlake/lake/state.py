@@ -89,7 +89,7 @@ def changed(path: str) -> LakeChangedError:
     )
 
 
-class Snapshot:
+class LakeState:
     """A collection's manifests are read at their first use, and then stay as they are unless `save` changes them."""
 
     def __init__(self, lake: LakeFolder) -> None:
@@ -101,9 +101,9 @@ class Snapshot:
         """Needs no lock: what is the same at two readings was so between them."""
         earlier = cls(lake).all_manifests()
         for _ in range(_ATTEMPTS):
-            snapshot = cls(lake)
-            if earlier == (earlier := snapshot.all_manifests()):
-                return snapshot
+            state = cls(lake)
+            if earlier == (earlier := state.all_manifests()):
+                return state
         raise LakeChangedError(f"A run is changing {lake.root}. Try again when it has ended.")
 
     @cached_property
@@ -134,6 +134,13 @@ class Snapshot:
         else:
             self.lake.storage.remove(self.lake.private(name))
             self.manifests(collection).pop(stage, None)
+
+    def holds(self, collection: str) -> frozenset[str]:
+        """Return what a collection holds, as its format declared it. Readers ask this, and never go by its name."""
+        return frozenset(word for manifest in self.manifests(collection).values() for word in manifest.holds)
+
+    def collections_holding(self, word: str) -> list[str]:
+        return [collection for collection in self.collections if word in self.holds(collection)]
 
     def writer_of(self, collection: str, table: str) -> str | None:
         """The stage that published it."""
@@ -174,7 +181,7 @@ class Snapshot:
         with suppress(FileNotFoundError), self.lake.storage.open(stored.path) as file:
             if content_digest(file) == stored.record.checksum:
                 return portable_digest_of(pq.ParquetFile(file, pre_buffer=False))
-        if Snapshot(self.lake).manifests(collection) != self.manifests(collection):
+        if LakeState(self.lake).manifests(collection) != self.manifests(collection):
             raise changed(stored.path)
         return stored.record.checksum
 
@@ -251,22 +258,18 @@ class Snapshot:
 def migrate(lake: LakeFolder) -> None:
     """Bring a lake's manifests to this release's format, or make a new lake. The caller holds the lock."""
     for version in range((lake.format_version() or 1) + 1, FORMAT_VERSION + 1):
-        snapshot = Snapshot(lake)
-        for collection in snapshot.collections:
+        state = LakeState(lake)
+        for collection in state.collections:
             for stage, stored in _stored_manifests(lake, collection).items():
                 if stored.format < version:
-                    snapshot.save(
-                        collection, stage, with_schemas(snapshot, collection, upgraded(lake, stored, version))
-                    )
+                    state.save(collection, stage, with_schemas(state, collection, upgraded(lake, stored, version)))
         lake.save_format_version(version)
 
 
-def with_schemas(snapshot: Snapshot, collection: str, manifest: Manifest) -> Manifest:
+def with_schemas(state: LakeState, collection: str, manifest: Manifest) -> Manifest:
     """Note what only the files knew."""
     tables = {
-        name: TableRecord.of(name, table.internal, schema)
-        if (schema := snapshot.schema_of(collection, name))
-        else table
+        name: TableRecord.of(name, table.internal, schema) if (schema := state.schema_of(collection, name)) else table
         for name, table in manifest.tables.items()
     }
     return msgspec.structs.replace(manifest, tables=tables)
