@@ -104,7 +104,9 @@ class Builder:
         self._require_upstream(stage)
         passed = self._results_of_passes() if stage in self._expected else set()
         plan, label = self.planner.plan(stage), f"{self._collection}: {stage.name}"
-        assignment = Assignment(stage, Staging(self._state.lake, stage.name, self._collection), plan.options)
+        assignment = Assignment(
+            stage, Staging(self._state.lake, stage.name, self._collection), plan.options, self.planner.holds
+        )
         orders = [ShardOrder(assignment, shard, key) for key, shard in plan.shards.items() if key not in plan.reusable]
         resumed = assignment.staging.finished_shards({order.receipt for order in orders if not order.shard.is_due})
         work = [

@@ -23,13 +23,16 @@ class Assignment:
     stage: Stage
     staging: Staging
     options: Mapping[str, object]
+    holds: frozenset[str]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _assignment_from, (self.stage.pickled, self.staging, self.options)
+        return _assignment_from, (self.stage.pickled, self.staging, self.options, self.holds)
 
 
-def _assignment_from(stage: bytes, staging: Staging, options: Mapping[str, object]) -> Assignment:
-    return Assignment(_unpickled(stage), staging, options)
+def _assignment_from(
+    stage: bytes, staging: Staging, options: Mapping[str, object], holds: frozenset[str]
+) -> Assignment:
+    return Assignment(_unpickled(stage), staging, options, holds)
 
 
 @functools.lru_cache(maxsize=64)
@@ -54,9 +57,8 @@ class ShardOrder:
         output = ShardWriter(staging.folder, shard.split, shard.name)
         try:
             with ShardReader(shard.inputs, decoded) as inputs:
-                task = Task(
-                    stage, staging.collection, shard.split, self.assignment.options, shard.payload, inputs, output
-                )
+                options, holds = self.assignment.options, self.assignment.holds
+                task = Task(stage, staging.collection, shard.split, options, shard.payload, inputs, output, holds)
                 # As they will come back from the manifest, so that a record equals its stored self.
                 notes = msgspec.json.decode(msgspec.json.encode(stage.execute(task)))
             files = output.finish()

@@ -55,7 +55,9 @@ class Pass:
 def passes_of(planner: Planner, stages: Sequence[Stage]) -> list[Pass]:
     """Those that have work. The stages are in order, and all are cut by pool."""
     state, collection = planner.state, planner.collection
-    assignments = [Assignment(s, Staging(state.lake, s.name, collection), planner.options_of(s)) for s in stages]
+    assignments = [
+        Assignment(s, Staging(state.lake, s.name, collection), planner.options_of(s), planner.holds) for s in stages
+    ]
     intact: dict[tuple[str, str], dict[str, _Files]] = defaultdict(dict)
     for stage in stages:
         stored = {

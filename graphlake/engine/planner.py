@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from graphlake.engine.format import Format
 from graphlake.engine.registry import StageGraph
 from graphlake.engine.stage import Planning, Shard, Stage
 from graphlake.lake.inventory import Inventory
@@ -35,6 +36,13 @@ class Planner:
         self.state, self.stage_graph, self.collection = state, stage_graph, collection
         self._options, self._intake, self._may_read = options, intake, may_read
         self._faults: dict[str, dict[str, str]] = {}
+
+    @property
+    def holds(self) -> frozenset[str]:
+        """What the collection holds, as its format declares it."""
+        its_format = self.stage_graph.stages[0]
+        assert isinstance(its_format, Format), "a collection's first stage reads its sources"
+        return frozenset(its_format.collections[self.collection])
 
     def manifest(self, stage: Stage) -> Manifest | None:
         return self.state.manifests(self.collection).get(stage.name)

@@ -93,6 +93,8 @@ class Task:
     payload: Any
     inputs: ShardReader
     output: ShardWriter
+    holds: frozenset[str] = frozenset()
+    """What the collection holds, in the words of its format's declaration, such as `programs`."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -130,7 +130,8 @@ def _compare_with_sources(update_plan: UpdatePlan, collection: str, workers: Wor
 def _compare(its_format: Format, collection: str, shard: StoredShard, files: list[SourceFile]) -> Verdict:
     verdict = Verdict()
     with ShardReader(shard.paths) as stored:
-        task = Task(its_format, collection, shard.split, {}, None, stored, RowsInMemory())
+        holds = frozenset(its_format.collections[collection])
+        task = Task(its_format, collection, shard.split, {}, None, stored, RowsInMemory(), holds)
         file_ids, graph_ids = {file.graph_id for file in files}, stored.read(its_format.graphs)["graph_id"].to_pylist()
         graphs = Counter(its_format.file_of(graph_id, file_ids) for graph_id in graph_ids)
         for file, reader in its_format.readers_of(task, files).items():
