@@ -15,7 +15,9 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 def sources(*folders):
-    return [text_of(path.read_bytes()) for folder in folders for path in (CHECKOUT / folder).rglob("*.py")]
+    """The migrations are left out: they know the formats and tables of older lakes."""
+    paths = [path for folder in folders for path in (CHECKOUT / folder).rglob("*.py")]
+    return [text_of(path.read_bytes()) for path in paths if "/lake/migrations" not in path.as_posix()]
 
 
 def test_the_engine_names_no_format():

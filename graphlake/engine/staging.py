@@ -60,7 +60,7 @@ class Staging:
 
     def resume_publishing(self, state: LakeState) -> None:
         if stored := self.lake.load(f"{self._name}/commit.json", Manifest):
-            self._carry_out(state, manifest := upgraded(self.lake, stored))
+            self._carry_out(state, manifest := upgraded(self.lake, self.collection, self.stage_name, stored))
             if manifest is not stored:
                 state.save(self.collection, self.stage_name, with_schemas(state, self.collection, manifest))
 

@@ -18,7 +18,7 @@ from graphlake.storage import absolute, storage_for
 from graphlake.storage.base import Storage
 from graphlake.util import checked_json
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 BOOKKEEPING = "_graphlake"
 SNAPSHOTS = "_snapshots"
 STAMP = "snapshot.json"

@@ -122,7 +122,9 @@ class LakeState:
         """By stage name."""
         if collection not in self._manifests:
             stored = _stored_manifests(self.lake, collection) if collection in self._folders else {}
-            self._manifests[collection] = {stage: upgraded(self.lake, manifest) for stage, manifest in stored.items()}
+            self._manifests[collection] = {
+                stage: upgraded(self.lake, collection, stage, manifest) for stage, manifest in stored.items()
+            }
         return self._manifests[collection]
 
     def save(self, collection: str, stage: str, manifest: Manifest) -> None:
@@ -262,7 +264,8 @@ def migrate(lake: LakeFolder) -> None:
         for collection in state.collections:
             for stage, stored in _stored_manifests(lake, collection).items():
                 if stored.format < version:
-                    state.save(collection, stage, with_schemas(state, collection, upgraded(lake, stored, version)))
+                    manifest = upgraded(lake, collection, stage, stored, version)
+                    state.save(collection, stage, with_schemas(state, collection, manifest))
         lake.save_format_version(version)
 
 

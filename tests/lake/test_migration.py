@@ -87,6 +87,21 @@ def test_a_run_keeps_every_value(tmp_path, has_source):
     assert LakeFolder.at(lake).format_version() == FORMAT_VERSION
 
 
+@pytest.mark.parametrize("name", ["format-1.zip", "format-2.zip", "format-3.zip"])
+def test_older_collections_hold_what_their_formats_declare(tmp_path, name):
+    lake = LakeFolder.at(unpacked(name, tmp_path))
+    before = LakeState(lake)
+    declared = {each: set(STAGES.format_of[each].collections[each]) for each in before.collections}
+    assert {each: before.holds(each) for each in declared} == declared
+    version = before.version
+
+    migrate(lake)
+    for collection, words in declared.items():
+        path = lake.private(f"manifests/{collection}/{STAGES.format_of[collection].name}.json")
+        assert set(json.loads(Path(path).read_text())["holds"]) == words
+    assert LakeState(lake).version == version
+
+
 def test_a_kill_at_any_step_of_the_migration(tmp_path, monkeypatch):
     lake = LakeFolder.at(unpacked("format-1.zip", tmp_path / "whole"))
     migrate(lake)
@@ -112,7 +127,7 @@ def test_a_snapshot_outlives_upgrades(tmp_path, monkeypatch):
     before, kept = values(lake), lake / "_snapshots/old"
     assert graphlake("snapshot", "old", "--lake", lake).exit_code == 0
     files, version = every_file(kept), Lake(lake).version
-    monkeypatch.setitem(migrations.STEPS, FORMAT_VERSION + 1, lambda lake, manifest: manifest)
+    monkeypatch.setitem(migrations.STEPS, FORMAT_VERSION + 1, lambda lake, collection, stage, manifest: manifest)
     for module in (folder, migrations, state):
         monkeypatch.setattr(module, "FORMAT_VERSION", FORMAT_VERSION + 1)
     build(tmp_path / "source", lake)
@@ -124,7 +139,7 @@ def test_a_snapshot_outlives_upgrades(tmp_path, monkeypatch):
 def test_later_versions_are_reached_one_step_at_a_time(tmp_path, monkeypatch):
     lake, taken = LakeFolder.at(unpacked("format-1.zip", tmp_path)), set()
 
-    def next_step(lake, manifest):
+    def next_step(lake, collection, stage, manifest):
         taken.add((lake.format_version(), manifest.format))
         return manifest
 
