@@ -107,8 +107,6 @@ class Format(Stage):
     """Without them, different files with one id are rejected. With them, each file must have a shard of its own."""
     implied_tables: tuple[ImpliedTables, ...] = ()
     """They tell which of a shard's files are lost, when the manifest that listed them is lost too."""
-    former_names: Mapping[str, str] = field(default_factory=dict)
-    """By table, a name under which older lakes have its rows."""
     totals: Mapping[str, tuple[Table, ...]] = field(default_factory=dict)
     """For a run's summary, the tables that hold its `nodes`, `removed` nodes, `edges` and `configs`."""
     example: tuple[Table, str] | None = None

@@ -5,13 +5,13 @@ treats it like any shard with a missing file: it reads the source again, or else
 """
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from graphlake.engine.format import Format
 from graphlake.engine.rejections import rejections_in
@@ -20,13 +20,14 @@ from graphlake.engine.stock import asides_on_disk, unknown_file
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord, TableRecord, version_of
+from graphlake.lake.migrations.files import is_published_name
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
-from graphlake.lake.state import LakeState, StoredFile, with_schemas
+from graphlake.lake.state import LakeState, StoredFile
 from graphlake.sources.catalog import Catalog, load_catalog
+from graphlake.storage import storage_for
 from graphlake.util.digest import content_digest
 
-_PUBLISHED_NAME = re.compile(r"split=([^/]+)/(?:(?:[a-z]+-)?([0-9a-f]{32})-[0-9a-f]+|[0-9a-f]{32}|empty)\.parquet")
 _UNKNOWN_VERSION = "unknown"
 
 _ShardKey = tuple[str, str]
@@ -58,25 +59,26 @@ def reconstruct_manifest(state: LakeState, stage: Format, collection: str, paths
                 notes[key].held.setdefault(file.graph_id, file.version)
     records = [_shard_record(stage, collection, key, files[key], notes[key]) for key in sorted(notes)]
     if records:
-        tables = {table.name: TableRecord(table.name, table.internal, b"") for table in stage.writes}
+        every_file = [*files.values(), placeholders]
+        tables = {table.name: _table_record(table, every_file) for table in stage.writes}
         manifest = Manifest(
             records,
-            placeholders,
-            {},
-            tables,
-            version_of(records),
-            0,
+            {table: file.record for table, file in placeholders.items()},
+            inputs={},
+            tables=tables,
+            version=version_of(records),
+            stage_version=0,
+            options={},
             format=FORMAT_VERSION,
             holds=stage.collections[collection],
         )
         state.save(collection, stage.name, manifest)
-        state.save(collection, stage.name, with_schemas(state, collection, manifest))
     return bool(records)
 
 
 def _files_by_shard(
     lake: LakeFolder, stage: Format, collection: str, paths: list[str], file_ids: set[str]
-) -> tuple[dict[_ShardKey, _Files], dict[str, FileRecord]]:
+) -> tuple[dict[_ShardKey, _Files], _Files]:
     """The intact files with rows, and by table those without. It adds to `file_ids`, since the catalog may be lost."""
     shards: dict[_ShardKey, _Files] = defaultdict(dict)
     placeholders = {}
@@ -86,7 +88,7 @@ def _files_by_shard(
             with suppress(OSError, pa.ArrowException, GraphlakeError):
                 file, graph_id = _examined(lake, table, folder, path)
                 if graph_id is None:
-                    placeholders[table.name] = file.record
+                    placeholders[table.name] = file
                 else:
                     if table is stage.graphs and _is_named_after_its_source(table, path):
                         file_ids.add(graph_id)
@@ -100,7 +102,7 @@ def _examined(lake: LakeFolder, table: Table, folder: str, path: str) -> tuple[S
     name = path.removeprefix(f"{folder}/")
     with lake.storage.open(path) as content, ShardReader({table.name: [path]}) as reader:
         record = FileRecord(name, reader.num_rows(table), content.seek(0, 2), content_digest(content))
-        if not (match := _PUBLISHED_NAME.fullmatch(name)) or match[2] not in (None, record.digest):
+        if not is_published_name(name, record.digest):
             raise GraphlakeError(f"{path} is not as a run published it.")
         return StoredFile(path, record), next(iter(reader.head(table, 1, ["graph_id"])["graph_id"].to_pylist()), None)
 
@@ -122,6 +124,14 @@ def _files_with_rows(stage: Format, files: _Files, file_ids: set[str]) -> Iterat
         for table in stage.writes:
             for graph_id in reader.read(table, ["graph_id"])["graph_id"].cast(pa.string()).unique().to_pylist():
                 yield stage.file_of(graph_id, file_ids), None
+
+
+def _table_record(table: Table, every_file: list[_Files]) -> TableRecord:
+    """Describe a table as its files have it, since an earlier release may have written them."""
+    for path in (files[table.name].path for files in every_file if table.name in files):
+        with storage_for(path).open(path) as file:
+            return TableRecord.of(table.name, table.internal, pq.read_schema(file))
+    return TableRecord.of(table.name, table.internal, table.schema)
 
 
 def _shard_record(stage: Format, collection: str, key: _ShardKey, files: _Files, notes: SourceNotes) -> ShardRecord:

@@ -20,9 +20,9 @@ from graphlake.errors import GraphlakeError
 from graphlake.lake.card import renew_card
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import refuse_links_in_bookkeeping, refuse_misleading_path
+from graphlake.lake.migrations.manifests import migrate
 from graphlake.lake.replacing import remove_folder
 from graphlake.lake.schema import Table
-from graphlake.lake.state import migrate
 from graphlake.sources.catalog import save_catalog
 from graphlake.sources.gaps import save_gaps
 from graphlake.sources.moves import save_moves

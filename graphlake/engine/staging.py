@@ -6,14 +6,14 @@ Writing `commit.json` is the point of no return: whoever holds the lock next car
 from contextlib import suppress
 from dataclasses import dataclass
 
-from graphlake.lake.file_migration import migrate_files
 from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder
 from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord
-from graphlake.lake.migrations import upgraded
+from graphlake.lake.migrations.files import migrate_files
+from graphlake.lake.migrations.manifests import migrate
 from graphlake.lake.parquet import ShardWriter
 from graphlake.lake.replacing import remove_folder, replace_folder
 from graphlake.lake.schema import Table
-from graphlake.lake.state import LakeState, StoredFile, migrate, with_schemas
+from graphlake.lake.state import LakeState, StoredFile
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,8 @@ class Staging:
         self._carry_out(state, manifest)
 
     def resume_publishing(self, state: LakeState) -> None:
-        if stored := self.lake.load(f"{self._name}/commit.json", Manifest):
-            self._carry_out(state, manifest := upgraded(self.lake, self.collection, self.stage_name, stored))
-            if manifest is not stored:
-                state.save(self.collection, self.stage_name, with_schemas(state, self.collection, manifest))
+        if manifest := self.lake.load(f"{self._name}/commit.json", Manifest):
+            self._carry_out(state, manifest)
 
     def _scratch_for(self, table: str) -> str:
         return self.lake.private(f"retired/{self.collection}/{table}")
@@ -97,8 +95,7 @@ def _receipt_file(name: str) -> str:
 
 
 def unfinished_publications(lake: LakeFolder) -> list[Staging]:
-    commits = (path for path in lake.storage.walk(lake.private("staging")).files if path.endswith("/commit.json"))
-    return [Staging(lake, stage, collection) for *_, collection, stage, _ in (path.split("/") for path in commits)]
+    return [Staging(lake, stage, collection) for collection, stage in lake.unfinished_commits()]
 
 
 def settled(lake: LakeFolder) -> LakeState:

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import DamagedRecordError, LakeFolder
 from graphlake.lake.manifest import FileRecord
-from graphlake.lake.parquet import ShardReader, ShardWriter, columns_of
+from graphlake.lake.migrations.rows import by_present_names
+from graphlake.lake.parquet import ShardReader, ShardWriter
 from graphlake.lake.schema import Table
 from graphlake.lake.state import StoredFile, StoredShard
 from graphlake.storage import storage_for
@@ -72,9 +73,7 @@ class Stock:
     @classmethod
     def published(cls, stage: "Format", held: dict[str, str], shard: StoredShard, *, is_outdated: bool) -> Self:
         """Whichever stage wrote each table, under whichever name."""
-        stored = shard.files | {
-            name: shard.files[old] for name, old in stage.former_names.items() if old in shard.files
-        }
+        stored = by_present_names(shard.files)
         files = {table.name: stored[table.name] for table in stage.writes if table.name in stored}
         return cls(held, files, shard.files, is_outdated)
 
@@ -102,7 +101,8 @@ class Stock:
                 for batch in reader.batches(table):
                     rows = self._with_new_id(batch) if self.former_id else batch
                     rows = rows_of_graphs(rows, lambda graph_id: stage.file_of(graph_id, self.held) in file_ids)
-                    output.write(table, _new_columns(table, rows) | columns_of(rows))
+                    _require_no_nulls(table, rows)
+                    output.write(table, rows)
 
     def _with_new_id(self, rows: pa.Table) -> pa.Table:
         [file_id] = self.held
@@ -143,9 +143,10 @@ def unknown_file(split: str, shard: str) -> FileRecord:
     return FileRecord(f"split={split}/lost-{digest_of(shard)[:12]}.parquet", rows=1, size=0, digest="")
 
 
-def _new_columns(table: Table, rows: pa.Table) -> dict[str, pa.Array]:
-    """Null, or the column's backfill, until the source is read again."""
-    new = [column for column in table.columns if column.name not in rows.column_names]
-    if required := [column.name for column in new if not column.nullable and column.backfill is None]:
-        raise GraphlakeError(f"{table.name}.{required[0]} is new and takes no nulls, so it needs every source file.")
-    return {column.name: pa.repeat(pa.scalar(column.backfill, column.type), rows.num_rows) for column in new}
+def _require_no_nulls(table: Table, rows: pa.Table) -> None:
+    """Refuse to carry rows into a column that was added after they were stored, and that takes no nulls."""
+    for column in table.columns:
+        if rows[column.name].null_count and not column.nullable:
+            raise GraphlakeError(
+                f"{table.name}.{column.name} is new and takes no nulls, so it needs every source file."
+            )

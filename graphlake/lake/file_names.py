@@ -4,12 +4,8 @@ Hugging Face datasets, given a table's folder, ignores `split=<s>` and takes eac
 It knows only three splits, and leaves out every file that names none of them.
 """
 
-import re
-
 from graphlake.lake.splits import NO_SPLIT
 from graphlake.util.digest import digest_of
-
-_CURRENT_NAME = re.compile(r"split=[^/]+/[a-z]+-[0-9a-f]{32}-[0-9a-f]{12}\.parquet")
 
 
 def file_name(split: str, shard: str | None, rows: int, checksum: str) -> str:
@@ -17,11 +13,6 @@ def file_name(split: str, shard: str | None, rows: int, checksum: str) -> str:
     # datasets fails on a split without rows, so it must leave out a file that has none.
     word = split_word(split) if rows else "empty"
     return f"split={split}/{word}-{checksum}-{digest_of(shard)[:12]}.parquet"
-
-
-def is_current_name(name: str) -> bool:
-    """Whether `file_name` could have given it."""
-    return _CURRENT_NAME.fullmatch(name) is not None
 
 
 def split_word(split: str) -> str:

@@ -29,9 +29,15 @@ T = TypeVar("T")
 
 
 class DamagedRecordError(GraphlakeError):
+    """A JSON file under `_graphlake/` is not as it was written. A run moves it away and rebuilds it."""
+
     def __init__(self, message: str, path: str = "") -> None:
         super().__init__(message)
         self.path = path
+
+    @classmethod
+    def of(cls, path: str, cause: Exception) -> Self:
+        return cls(f"{path} is damaged ({cause}). To rebuild it: graphlake run", path)
 
 
 class _FormatFile(msgspec.Struct):
@@ -124,6 +130,20 @@ class LakeFolder:
     def collection_folder(self, table: Table | TableRecord, collection: str) -> str:
         return f"{self.table_folder(table)}/collection={collection}"
 
+    def collections(self) -> list[str]:
+        """List the collections that have a folder of manifests."""
+        return [name for name in self.storage.children(self.private("manifests")) if name not in LITTER]
+
+    def stages(self, collection: str) -> list[str]:
+        """List the stages that have a manifest in a collection."""
+        names = self.storage.children(self.private(f"manifests/{collection}"))
+        return [name.removesuffix(".json") for name in names if name.endswith(".json") and not name.startswith(".")]
+
+    def unfinished_commits(self) -> list[tuple[str, str]]:
+        """List the collection and the stage of each publication that has been committed and not carried out."""
+        paths = (path.split("/") for path in self.storage.walk(self.private("staging")).files)
+        return [(collection, stage) for *_, collection, stage, name in paths if name == "commit.json"]
+
     def stamp(self) -> Stamp | None:
         return self.load(STAMP, Stamp)
 
@@ -141,7 +161,7 @@ class LakeFolder:
         except FileNotFoundError:
             return None
         except ValueError as error:
-            raise DamagedRecordError(f"{path} is damaged ({error}). To rebuild it: graphlake run", path) from error
+            raise DamagedRecordError.of(path, error) from error
 
     def save(self, name: str, record: object, *, with_checksum: bool = True, durable: bool = True) -> None:
         self.storage.write(self.private(name), checked_json.encode(record, with_checksum=with_checksum), durable)

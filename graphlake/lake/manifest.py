@@ -51,7 +51,7 @@ class TableRecord(msgspec.Struct, frozen=True):
     name: str
     internal: bool
     arrow_schema: bytes
-    """Without descriptions. Empty where only the files know it."""
+    """The serialized schema, without descriptions. It has no columns if it was lost with all of the files."""
 
     @classmethod
     def of(cls, name: str, internal: bool, schema: pa.Schema) -> Self:
@@ -62,7 +62,7 @@ class TableRecord(msgspec.Struct, frozen=True):
         return pa.ipc.read_schema(pa.py_buffer(self.arrow_schema))
 
     def is_like(self, table: Table) -> bool:
-        return self.internal == table.internal and bool(self.arrow_schema) and self.schema.equals(table.schema)
+        return self.internal == table.internal and self.schema.equals(table.schema)
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -71,12 +71,12 @@ class Manifest(msgspec.Struct, frozen=True):
     """The file without rows of each table that would otherwise have none."""
     inputs: dict[str, str]
     """The version of each upstream stage's manifest that this one was built from."""
-    tables: dict[str, TableRecord] = {}
-    version: str = ""
+    tables: dict[str, TableRecord]
+    version: str
     """Of the files' content."""
-    stage_version: int = 1
-    options: dict[str, Any] = {}
-    format: int = 1
+    stage_version: int
+    options: dict[str, Any]
+    format: int
     code: str = ""
     """A digest of the plugin file that declares the stage. It is empty for a built-in stage."""
     holds: tuple[str, ...] = ()

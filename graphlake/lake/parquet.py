@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphlake.lake.manifest import FileRecord
+from graphlake.lake.migrations.rows import with_added_columns
 from graphlake.lake.parquet_file import OpenFile
 from graphlake.lake.schema import Table
 from graphlake.storage import storage_for
@@ -45,7 +46,7 @@ class ShardReader(ExitStack):
     def num_rows(self, table: Table) -> int:
         if (rows := self._shared(table, ())) is not None:
             return int(rows.num_rows)
-        return sum(file.metadata.num_rows for file in self._files(table))
+        return sum(file.metadata.num_rows for _, file in self._files(table))
 
     def read(self, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
         return self._read(table, columns) if (rows := self._shared(table, columns)) is None else rows
@@ -60,9 +61,9 @@ class ShardReader(ExitStack):
                 with ShardReader({table.name: [path]}) as one:  # This reader would keep them all open.
                     yield from one.batches(table, columns)
             return
-        for file in self._files(table):
+        for path, file in self._files(table):
             for group in range(file.num_row_groups):
-                yield file.read_row_group(group, columns, use_threads=False)
+                yield with_added_columns(file.read_row_group(group, columns, use_threads=False), table, columns, path)
 
     def _shared(self, table: Table, columns: Sequence[str] | None) -> pa.Table | None:
         if (
@@ -73,34 +74,38 @@ class ShardReader(ExitStack):
             return None
         if paths not in decoded.rows:
             kept = [column.name for column in table.columns if not column.is_bulky]
-            is_small = sum(file.metadata.num_rows for file in self._files(table)) * len(kept) <= _MOST_DECODED_CELLS
+            is_small = sum(file.metadata.num_rows for _, file in self._files(table)) * len(kept) <= _MOST_DECODED_CELLS
             decoded.rows[paths] = self._read(table, kept).unify_dictionaries().combine_chunks() if is_small else None
         rows, wanted = decoded.rows[paths], table.schema.names if columns is None else columns
         return rows.select(wanted) if rows is not None and set(wanted) <= set(rows.schema.names) else None
 
     def _read(self, table: Table, columns: Sequence[str] | None) -> pa.Table:
-        parts = [file.read(columns, use_threads=False) for file in self._files(table)]
+        parts = [
+            with_added_columns(file.read(columns, use_threads=False), table, columns, path)
+            for path, file in self._files(table)
+        ]
         if not parts:
             return table.schema.empty_table().select(columns or table.schema.names)
         return pa.concat_tables(parts)
 
     def head(self, table: Table, rows: int, columns: Sequence[str]) -> pa.Table:
         """At most so many rows from the start."""
-        for file in self._files(table):
+        for path, file in self._files(table):
             for batch in file.iter_batches(rows, [0][: file.num_row_groups], columns, use_threads=False):
-                return pa.Table.from_batches([batch])
+                return with_added_columns(pa.Table.from_batches([batch]), table, columns, path)
         return table.schema.empty_table().select(columns)
 
-    def _files(self, table: Table) -> Iterator[pq.ParquetFile]:
+    def _files(self, table: Table) -> Iterator[tuple[str, pq.ParquetFile]]:
         strings = [column.name for column in table.columns if column.type == pa.string()]
         for path in self._paths.get(table.name, ()):
             if path not in self._opened:
                 file = self._open(path)
                 try:
                     self._opened[path] = pq.ParquetFile(file, read_dictionary=strings, pre_buffer=False)
-                except KeyError:  # It is from before one of these columns.
-                    self._opened[path] = pq.ParquetFile(file, pre_buffer=False)
-            yield self._opened[path]
+                except KeyError:  # PyArrow wants every one of these columns to be in the file.
+                    present = set(strings).intersection(pq.read_schema(file).names)
+                    self._opened[path] = pq.ParquetFile(file, read_dictionary=present, pre_buffer=False)
+            yield path, self._opened[path]
 
     def _open(self, path: str) -> IO[bytes] | pa.BufferReader:
         file = self.enter_context(storage_for(path).open(path))

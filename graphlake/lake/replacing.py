@@ -6,21 +6,17 @@ can open. Readers that follow the manifests never meet them.
 """
 
 import posixpath
-from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from graphlake.lake.file_names import split_word
-from graphlake.storage.base import Storage
+from graphlake.storage.base import Storage, map_in_threads
 
 # It must not be empty, because Polars skips empty files.
 _MARKER_TEXT = (
     b"graphlake is changing this folder, and this file keeps readers from mixing old and new rows.\n"
     b"If no run is under way, `graphlake run` finishes the change.\n"
 )
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ def replace_folder(storage: Storage, folder: str, names: Collection[str], staged
         if info := ready.get(f"{staged}/{name}"):
             storage.copy(f"{staged}/{name}", f"{folder}/{name}", info.size)
 
-    for_each(storage, copy_in, names)
+    map_in_threads(storage, copy_in, names)
     return Leftovers(sorted(present - wanted - set(markers)), markers)
 
 
@@ -75,11 +71,5 @@ def mark(storage: Storage, paths: Iterable[str], scratch: str) -> list[str]:
     ]
     # A write that is killed would leave its temporary file in the table's folder, and a copy does not.
     storage.write(draft := f"{scratch}/marker", _MARKER_TEXT)
-    for_each(storage, lambda marker: storage.copy(draft, marker, len(_MARKER_TEXT)), markers)
+    map_in_threads(storage, lambda marker: storage.copy(draft, marker, len(_MARKER_TEXT)), markers)
     return markers
-
-
-def for_each(storage: Storage, action: Callable[[T], None], items: Iterable[T]) -> None:
-    """Do many small things, as many at once as the storage gains from."""
-    with ThreadPoolExecutor(storage.useful_threads) as pool:
-        list(pool.map(action, items))

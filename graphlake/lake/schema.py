@@ -21,8 +21,6 @@ class Column:
     """Whether it has few distinct values, so that Parquet's dictionary encoding pays."""
     is_bulky: bool = False
     """Whether a value may be so long that the column is only ever read in parts."""
-    backfill: str | None = None
-    """Its value in rows from before it was added, which are carried over while their source is away."""
 
     @property
     def type_name(self) -> str:

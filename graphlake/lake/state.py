@@ -4,24 +4,23 @@ import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
 
-import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from graphlake.errors import GraphlakeError, LakeChangedError
-from graphlake.lake.folder import FORMAT_VERSION, LITTER, LakeFolder
-from graphlake.lake.locations import holds_paths, portable_digest_of
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.locations import holds_paths
 from graphlake.lake.manifest import FileRecord, Manifest, TableRecord
-from graphlake.lake.migrations import upgraded
+from graphlake.lake.migrations.manifests import load_manifest, upgraded
+from graphlake.lake.migrations.rows import portable_digest
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
 from graphlake.storage import storage_for
+from graphlake.storage.base import map_in_threads
 from graphlake.util.digest import content_digest, digest_of
 
 _ATTEMPTS = 5
@@ -108,7 +107,7 @@ class LakeState:
 
     @cached_property
     def _folders(self) -> list[str]:
-        return [name for name in self.lake.storage.children(self.lake.private("manifests")) if name not in LITTER]
+        return self.lake.collections()
 
     @property
     def collections(self) -> list[str]:
@@ -121,11 +120,14 @@ class LakeState:
     def manifests(self, collection: str) -> dict[str, Manifest]:
         """By stage name."""
         if collection not in self._manifests:
-            stored = _stored_manifests(self.lake, collection) if collection in self._folders else {}
-            self._manifests[collection] = {
-                stage: upgraded(self.lake, collection, stage, manifest) for stage, manifest in stored.items()
-            }
+            stages = self.lake.stages(collection) if collection in self._folders else []
+            loaded = map_in_threads(self.lake.storage, partial(self._load, collection), stages)
+            self._manifests[collection] = {stage: found for stage, found in zip(stages, loaded, strict=True) if found}
         return self._manifests[collection]
+
+    def _load(self, collection: str, stage: str) -> Manifest | None:
+        stored = load_manifest(self.lake, f"manifests/{collection}/{stage}.json")
+        return stored and upgraded(self.lake, collection, stage, stored)
 
     def save(self, collection: str, stage: str, manifest: Manifest) -> None:
         """For the holder of the lock. A manifest without tables is no more."""
@@ -170,19 +172,15 @@ class LakeState:
     def _version_parts(self, collection: str, table: str) -> list[tuple[str, str, str, str]]:
         files = [file for file in self.files(collection, table) if file.record.rows]
         if files and (schema := self.schema_of(collection, table)) and holds_paths(schema):
-            with ThreadPoolExecutor(self.lake.storage.useful_threads) as pool:
-                digests = list(pool.map(partial(self._portable_digest, collection), files))
+            digests = map_in_threads(self.lake.storage, partial(self._portable_digest, collection), files)
         else:
             digests = [file.record.checksum for file in files]
         return [(table, collection, file.split, digest) for file, digest in zip(files, digests, strict=True)]
 
     def _portable_digest(self, collection: str, stored: StoredFile) -> str:
-        """From the file if its record lacks it, as in a lake of an earlier format. Lost rows go by their checksum."""
-        if stored.record.portable:
-            return stored.record.portable
-        with suppress(FileNotFoundError), self.lake.storage.open(stored.path) as file:
-            if content_digest(file) == stored.record.checksum:
-                return portable_digest_of(pq.ParquetFile(file, pre_buffer=False))
+        """Return a file's portable digest. A file that is lost before that is known goes by its checksum."""
+        if digest := portable_digest(stored.path, stored.record):
+            return digest
         if LakeState(self.lake).manifests(collection) != self.manifests(collection):
             raise changed(stored.path)
         return stored.record.checksum
@@ -229,12 +227,9 @@ class LakeState:
         }
 
     def schema_of(self, collection: str, table: str) -> pa.Schema | None:
-        if (manifest := self.manifest_of(collection, table)) and manifest.tables[table].arrow_schema:
-            return manifest.tables[table].schema
-        for stored in self.files(collection, table):
-            with suppress(FileNotFoundError, pa.ArrowException), self.lake.storage.open(stored.path) as file:
-                return pq.read_schema(file)
-        return None
+        """Return the schema that a table's files have in a collection, or None if it was never built there."""
+        manifest = self.manifest_of(collection, table)
+        return manifest.tables[table].schema if manifest else None
 
     def lags(self, collection: str, table: str) -> bool:
         """Whether it was never built, or from anything but what the lake now holds."""
@@ -255,32 +250,3 @@ class LakeState:
                     f"The table {table} of {collection} is missing or out of date. If a run is under way, try again "
                     f"when it has ended. Otherwise, build it with: {command}"
                 )
-
-
-def migrate(lake: LakeFolder) -> None:
-    """Bring a lake's manifests to this release's format, or make a new lake. The caller holds the lock."""
-    for version in range((lake.format_version() or 1) + 1, FORMAT_VERSION + 1):
-        state = LakeState(lake)
-        for collection in state.collections:
-            for stage, stored in _stored_manifests(lake, collection).items():
-                if stored.format < version:
-                    manifest = upgraded(lake, collection, stage, stored, version)
-                    state.save(collection, stage, with_schemas(state, collection, manifest))
-        lake.save_format_version(version)
-
-
-def with_schemas(state: LakeState, collection: str, manifest: Manifest) -> Manifest:
-    """Note what only the files knew."""
-    tables = {
-        name: TableRecord.of(name, table.internal, schema) if (schema := state.schema_of(collection, name)) else table
-        for name, table in manifest.tables.items()
-    }
-    return msgspec.structs.replace(manifest, tables=tables)
-
-
-def _stored_manifests(lake: LakeFolder, collection: str) -> dict[str, Manifest]:
-    names = lake.storage.children(lake.private(f"manifests/{collection}"))
-    stages = [name.removesuffix(".json") for name in names if name.endswith(".json") and not name.startswith(".")]
-    with ThreadPoolExecutor(lake.storage.useful_threads) as pool:
-        loaded = pool.map(lambda stage: lake.load(f"manifests/{collection}/{stage}.json", Manifest), stages)
-        return {stage: manifest for stage, manifest in zip(stages, loaded, strict=True) if manifest}

@@ -173,8 +173,6 @@ NNET3 = Format(
     reader=KaldiReader,
     file_id_of=partial(GRAPH_NUMBER.sub, ""),
     writes=(NNET3_GRAPHS, NNET3_NODES, NNET3_EDGES, *MEMORY_TABLES),
-    # Format version 1 passed these through tables of their own.
-    former_names={table.name: f"nnet3_{table.name}" for table in MEMORY_TABLES},
     totals={"nodes": (NNET3_NODES,), "removed": (NNET3_REMOVED_NODES,), "edges": (NNET3_EDGES,)},
     example=(NNET3_NODES, "graph_id"),
     plots=(

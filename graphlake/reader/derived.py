@@ -27,14 +27,8 @@ NODE_MEMORY = _part_of("commands", GRAPH_ID, NODE_ID, *(Column(name, pa.int64(),
 SCALINGS = _part_of("normalizers")
 FOLD_NUMBERS = _part_of("folds", GRAPH_ID, Column("fold", pa.int32(), ""))
 
-_OPTIONS_IN_FORMAT_1 = {KEPT.name: {"keep_unused_inputs"}, FOLD_NUMBERS.name: {"folds"}}
-
 
 def options_of(state: LakeState, collection: str, table: Table) -> dict[str, Any]:
     """The options with which `KEPT` or `FOLD_NUMBERS` was built."""
     manifest = state.manifest_of(collection, table.name)
-    if manifest and manifest.options:
-        return manifest.options
-    # Format version 1 noted options only in the lake's settings, those of all stages together.
-    settings = state.lake.settings()
-    return {name: value for name, value in settings.options.items() if name in _OPTIONS_IN_FORMAT_1[table.name]}
+    return manifest.options if manifest else {}

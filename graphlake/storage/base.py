@@ -2,10 +2,14 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 Skip = Callable[[str], bool]
 RoleOf = Callable[[str], Hashable]
@@ -129,3 +133,9 @@ class Storage(ABC):
     def write(self, path: str, content: bytes, durable: bool = True) -> None:
         with self.create(path, durable) as file:
             file.write(content)
+
+
+def map_in_threads(storage: Storage, action: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Apply a function that waits for the storage to each item, as many at once as the storage gains from."""
+    with ThreadPoolExecutor(storage.useful_threads) as pool:
+        return list(pool.map(action, items))

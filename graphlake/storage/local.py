@@ -139,9 +139,7 @@ class LocalStorage(Storage):
         _sync(folder)
 
     def swap_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> bool:
-        live, new, old = (Path(native(path)) for path in (folder, f"{scratch}/new", f"{scratch}/old"))
-        if old.exists() and not live.exists():  # An earlier release swapped by two renames, and was killed between.
-            os.rename(old, live)
+        live, new = Path(native(folder)), Path(native(scratch), "new")
         self.remove(scratch)
         new.mkdir(parents=True)
         for name in names:

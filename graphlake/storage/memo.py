@@ -3,14 +3,13 @@
 import contextlib
 import time
 from collections.abc import Callable, Container, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 import msgspec
 
 from graphlake.storage import storage_for
-from graphlake.storage.base import FileInfo
+from graphlake.storage.base import FileInfo, map_in_threads
 from graphlake.util import checked_json
 
 T = TypeVar("T")
@@ -75,9 +74,9 @@ class FileMemo(Generic[T]):
                     failed[path] = str(error.strerror)
 
         if unknown := [path for path in files if path not in known and path not in leave]:
-            threads = storage_for(unknown[0]).useful_threads
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(learn_all, (unknown[start::threads] for start in range(threads))))
+            storage = storage_for(unknown[0])
+            threads = storage.useful_threads
+            map_in_threads(storage, learn_all, (unknown[start::threads] for start in range(threads)))
         self.remember(files, known, failed)
         return known, failed
 

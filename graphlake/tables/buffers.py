@@ -124,7 +124,6 @@ GRAPH_MEMORY = Table(
             pa.string(),
             "`scheduled` if it follows the compiler's own order and reuse of buffers, as for Kaldi and optimized "
             "programs. Else `estimate`: before fusion and padding, and no bound.",
-            backfill="scheduled",  # Only Kaldi's rows were ever written by ingest without it.
         ),
         Column(
             "constant_bytes",

@@ -159,6 +159,25 @@ def test_what_killed_runs_of_the_older_release_left(lake, tmp_path):
     assert {path.name.partition("-")[0] for path in table_files(lake)} == {"train", "valid", "test", "empty"}
 
 
+def test_a_folder_that_the_older_release_had_moved_away_comes_back(lake):
+    lake = lake.with_name("killed")
+    whole = shutil.copytree(lake, lake.with_name("whole"))
+    moved = lake / "_graphlake/retired/layout-custom/nodes/old"
+    moved.parent.mkdir(parents=True, exist_ok=True)
+    (lake / "nodes/collection=layout-custom").rename(moved)
+    migrate(lake)
+    migrate(whole)
+    assert (faults(lake), table_files(lake)) == ([], table_files(whole))
+
+
+def test_a_migration_of_files_that_version_3_left_half_done_is_finished(lake):
+    folder = LakeFolder.at(lake)
+    stored = json.loads((lake / "_graphlake/manifests/layout-custom/ingest.json").read_text())
+    commit = {"manifests": [["layout-custom", "ingest", stored | {"format": 3}]], "old_files": [], "markers": []}
+    folder.save("migration.json", commit)
+    assert migrate(lake).holds("layout-custom") == {"hlo_features", "layout_configs"}
+
+
 def test_files_that_the_older_release_only_staged_are_not_published(lake):
     staging = Staging(LakeFolder.at(lake.with_name("killed")), "ingest", "tile-custom")
     [receipt] = Path(staging.folder).glob("*.json")

@@ -1,18 +1,24 @@
 """A lake of each format version, from generated data. Every later release must pass these as they are."""
 
+import itertools
 import json
 import zipfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from graphlake import Lake
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.state import LakeState
 from graphlake.tpugraphs.synthetic import tile_graph
-from tests.lakes import build, graph_ids, graphlake, rejected, save
+from tests.lakes import STAGES, build, graph_ids, graphlake, rejected, save
+
+FROZEN_VERSIONS = [1, 2, 3]
 
 
-@pytest.fixture(params=["format-1.zip", "format-2.zip", "format-3.zip"])
+@pytest.fixture(params=[f"format-{version}.zip" for version in FROZEN_VERSIONS])
 def old(request, tmp_path):
     """Holds `lake`, the `source` that it was made from (at another path), and `tables.json`."""
     with zipfile.ZipFile(Path(__file__).with_name(request.param)) as archive:
@@ -26,6 +32,20 @@ def test_every_table_opens_whole(old):
         assert len(rows) == expected["rows"], name
         assert set(expected["columns"]) <= set(rows.columns), name
     assert "bad.npz: it is not a zip file" in graphlake("status", "--lake", old / "lake").output
+
+
+def test_a_shard_gives_every_column_that_is_declared_today(old):
+    state, tables_read = LakeState(LakeFolder.at(old / "lake")), set()
+    for table, collection in itertools.product(STAGES.public_tables, state.collections):
+        for shard in state.shards(collection, [table.name]):
+            with shard.open(table) as reader:
+                rows, last = reader.read(table), table.schema.names[-1:]
+                assert rows.column_names == table.schema.names
+                assert pa.concat_tables(reader.batches(table)).equals(rows)
+                assert reader.read(table, last).equals(rows.select(last))
+                assert reader.head(table, 1, last).to_pylist() == rows.select(last).slice(0, 1).to_pylist()
+            tables_read.add(table.name)
+    assert {"buffers", "graph_memory", "graph_quality"} <= tables_read
 
 
 def test_the_reader_and_export_give_the_source(old):

@@ -13,9 +13,11 @@ import polars as pl
 import pytest
 
 from graphlake import Lake
-from graphlake.lake import folder, migrations, state
+from graphlake.lake import folder
 from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
-from graphlake.lake.state import LakeState, migrate
+from graphlake.lake.migrations import manifests
+from graphlake.lake.migrations.manifests import migrate
+from graphlake.lake.state import LakeState
 from tests.faults import Killed, fail_from
 from tests.lakes import STAGES, build, graph_ids, graphlake, rejected, table
 
@@ -102,11 +104,36 @@ def test_older_collections_hold_what_their_formats_declare(tmp_path, name):
     assert LakeState(lake).version == version
 
 
+@pytest.mark.parametrize(("collection", "kind"), [("kaldi-nnet3", "scheduled"), ("tile-custom", "estimate")])
+def test_rows_of_version_1_get_their_kind_of_peak_and_null_for_what_is_unknown(tmp_path, collection, kind):
+    state = LakeState(LakeFolder.at(unpacked("format-1-killed.zip", tmp_path)))
+    [graph_memory] = (declared for declared in STAGES.tables if declared.name == "graph_memory")
+    [shard] = state.shards(collection, ["graph_memory"])
+    with shard.open() as reader:
+        rows = reader.read(graph_memory, ["kind", "num_devices"]).to_pylist()
+    assert {tuple(row.values()) for row in rows} == {(kind, None)}
+
+
+def test_manifests_of_version_1_get_their_options_and_schemas(tmp_path):
+    state = LakeState(LakeFolder.at(unpacked("format-1.zip", tmp_path)))
+    options = {stage: manifest.options for stage, manifest in state.manifests("tile-xla").items() if manifest.options}
+    assert options == {"prune": {"keep_unused_inputs": False}, "folds": {"folds": 5}}
+    assert "peak_bytes" in state.schema_of("tile-xla", "graph_memory").names
+
+
+@pytest.mark.parametrize("content", ["[]", "{}", '{"shards": 1, "placeholders": {}, "inputs": {}}'])
+def test_a_manifest_without_a_checksum_can_be_damaged_too(tmp_path, content):
+    lake = unpacked("format-1.zip", tmp_path)
+    (lake / "_graphlake/manifests/tile-xla/folds.json").write_text(content)
+    with pytest.raises(folder.DamagedRecordError, match=r"folds\.json is damaged"):
+        LakeState(LakeFolder.at(lake)).manifests("tile-xla")
+
+
 def test_a_kill_at_any_step_of_the_migration(tmp_path, monkeypatch):
     lake = LakeFolder.at(unpacked("format-1.zip", tmp_path / "whole"))
     migrate(lake)
     expected = LakeState(lake).all_manifests()
-    assert all(t.arrow_schema for by_stage in expected.values() for m in by_stage.values() for t in m.tables.values())
+    assert all(t.schema.names for by_stage in expected.values() for m in by_stage.values() for t in m.tables.values())
     lake, kills = LakeFolder.at(unpacked("format-1.zip", tmp_path / "killed")), 0
     nodes = table(lake.root, "pruned_nodes").height
     for step in itertools.cycle([0, 1, 2]):  # Before a manifest is written, after it, and before the next.
@@ -127,8 +154,8 @@ def test_a_snapshot_outlives_upgrades(tmp_path, monkeypatch):
     before, kept = values(lake), lake / "_snapshots/old"
     assert graphlake("snapshot", "old", "--lake", lake).exit_code == 0
     files, version = every_file(kept), Lake(lake).version
-    monkeypatch.setitem(migrations.STEPS, FORMAT_VERSION + 1, lambda lake, collection, stage, manifest: manifest)
-    for module in (folder, migrations, state):
+    monkeypatch.setitem(manifests.STEPS, FORMAT_VERSION + 1, lambda lake, collection, stage, manifest: manifest)
+    for module in (folder, manifests):
         monkeypatch.setattr(module, "FORMAT_VERSION", FORMAT_VERSION + 1)
     build(tmp_path / "source", lake)
     assert LakeFolder.at(lake).format_version() == FORMAT_VERSION + 1
@@ -143,8 +170,8 @@ def test_later_versions_are_reached_one_step_at_a_time(tmp_path, monkeypatch):
         taken.add((lake.format_version(), manifest.format))
         return manifest
 
-    monkeypatch.setitem(migrations.STEPS, FORMAT_VERSION + 1, next_step)
-    for module in (folder, migrations, state):
+    monkeypatch.setitem(manifests.STEPS, FORMAT_VERSION + 1, next_step)
+    for module in (folder, manifests):
         monkeypatch.setattr(module, "FORMAT_VERSION", FORMAT_VERSION + 1)
     migrate(lake)
     assert (FORMAT_VERSION, FORMAT_VERSION) in taken

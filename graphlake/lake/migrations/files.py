@@ -17,14 +17,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphlake.lake.encoding import Encoding
-from graphlake.lake.file_names import file_name, is_current_name
+from graphlake.lake.file_names import file_name
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import stray_files
 from graphlake.lake.locations import holds_paths, portable_digest_of
 from graphlake.lake.manifest import FileRecord, Manifest
+from graphlake.lake.migrations.manifests import upgraded
 from graphlake.lake.parquet_file import copy_row_groups, open_writer
-from graphlake.lake.replacing import Leftovers, for_each, mark
+from graphlake.lake.replacing import Leftovers, mark
 from graphlake.lake.state import LakeState, StoredFile
+from graphlake.storage.base import map_in_threads
 from graphlake.util.digest import content_digest
 
 _log = logging.getLogger(__name__)
@@ -32,14 +34,11 @@ _log = logging.getLogger(__name__)
 _COMMIT = "migration.json"
 _WORKSPACE = "staging/_migration"
 _FORMAT_1_NAME = re.compile(r"split=[^/]+/[0-9a-f]{32}\.parquet")
+_CURRENT_NAME = re.compile(r"split=[^/]+/[a-z]+-[0-9a-f]{32}-[0-9a-f]{12}\.parquet")
+_ANY_NAME = re.compile(r"split=[^/]+/(?:(?:[a-z]+-)?(?P<checksum>[0-9a-f]{32})-[0-9a-f]+|[0-9a-f]{32}|empty)\.parquet")
 
-
-class _StageManifest(NamedTuple):
-    """A manifest, and where it belongs."""
-
-    collection: str
-    stage: str
-    manifest: Manifest
+_StageManifest = tuple[str, str, Manifest]
+"""A collection, a stage, and the stage's manifest in that collection."""
 
 
 class _Move(NamedTuple):
@@ -60,6 +59,12 @@ class _Commit(msgspec.Struct):
     markers: list[str]
 
 
+def is_published_name(name: str, checksum: str) -> bool:
+    """Return whether this release or an earlier one could have given this name to a file with this checksum."""
+    match = _ANY_NAME.fullmatch(name)
+    return match is not None and match["checksum"] in (None, checksum)
+
+
 def migrate_files(state: LakeState) -> None:
     """Migrate the files that have an old name, if there are any. The caller holds the lock."""
     lake = state.lake
@@ -69,7 +74,7 @@ def migrate_files(state: LakeState) -> None:
     stray_files(state, [])  # It refuses a table whose folders are links, which would lead outside the lake.
     if commit := commit or _add_new_files(lake, outdated):
         for collection, stage, manifest in commit.manifests:
-            state.save(collection, stage, manifest)
+            state.save(collection, stage, upgraded(lake, collection, stage, manifest))
         old_files, markers = ([f"{lake.root}/{path}" for path in paths] for paths in (commit.old_files, commit.markers))
         Leftovers(old_files, markers).remove(lake.storage)
         lake.storage.remove(lake.private(_WORKSPACE))
@@ -78,10 +83,10 @@ def migrate_files(state: LakeState) -> None:
 
 def _outdated_manifests(state: LakeState) -> list[_StageManifest]:
     return [
-        _StageManifest(collection, stage, manifest)
+        (collection, stage, manifest)
         for collection, manifests in state.all_manifests().items()
         for stage, manifest in manifests.items()
-        if not all(is_current_name(file.name) for table in manifest.tables for file in manifest.files(table))
+        if not all(_CURRENT_NAME.fullmatch(file.name) for table in manifest.tables for file in manifest.files(table))
     ]
 
 
@@ -91,13 +96,13 @@ def _add_new_files(lake: LakeFolder, outdated: list[_StageManifest]) -> _Commit 
     for collection, stage, manifest in outdated:
         _log.info("Migrating the files of the stage %s in %s.", stage, collection)
         migrated, its_moves = _migrated_manifest(lake, collection, manifest)
-        manifests.append(_StageManifest(collection, stage, migrated))
+        manifests.append((collection, stage, migrated))
         moves += its_moves
     if not moves:
         return None
     old_files = [move.old for move in moves]
     markers = mark(lake.storage, old_files, lake.private(_WORKSPACE))
-    for_each(lake.storage, lambda move: lake.storage.copy(move.content, move.new, move.size), moves)
+    map_in_threads(lake.storage, lambda move: lake.storage.copy(move.content, move.new, move.size), moves)
     commit = _Commit(manifests, _relative(lake, old_files), _relative(lake, markers))
     lake.save(_COMMIT, commit)
     return commit
@@ -124,7 +129,7 @@ def _migrated_manifest(lake: LakeFolder, collection: str, manifest: Manifest) ->
 
     of_shards = [(table, file, shard.name) for shard in manifest.shards for table, file in shard.files.items()]
     placeholders = [(table, file, None) for table, file in manifest.placeholders.items()]
-    for_each(lake.storage, migrate, [*of_shards, *placeholders])
+    map_in_threads(lake.storage, migrate, [*of_shards, *placeholders])
     shards = [msgspec.structs.replace(shard, files=migrated(shard.files)) for shard in manifest.shards]
     return msgspec.structs.replace(manifest, shards=shards, placeholders=migrated(manifest.placeholders)), moves
 
@@ -136,7 +141,7 @@ def _migrated_file(lake: LakeFolder, stored: StoredFile, shard: str | None) -> t
     must stay damaged, and within the sight of readers, which fail on it.
     """
     record, content = stored.record, stored.path
-    if is_current_name(record.name):
+    if _CURRENT_NAME.fullmatch(record.name):
         return record, content
     try:
         file = lake.storage.open(stored.path)

@@ -1,0 +1,133 @@
+"""Bringing manifests from each format version to the next.
+
+A *step* changes one manifest, and leads to one version. Each manifest states its own version, so a migration may be
+killed anywhere, and readers can take the same steps in memory.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+
+from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder
+from graphlake.lake.manifest import Manifest, TableRecord
+from graphlake.util.digest import digest_of
+
+_ABSENT_IN_VERSION_1 = {"tables": {}, "version": "", "stage_version": 1, "options": {}, "format": 1}
+_OPTION_OF_STAGE = {"prune": "keep_unused_inputs", "folds": "folds"}
+_LAYOUT_COLLECTIONS = ("xla-default", "xla-random", "nlp-default", "nlp-random", "custom")
+_HOLDINGS = {
+    **{(f"tile-{name}", "ingest"): ("hlo_features", "tile_configs") for name in ("xla", "custom")},
+    **{(f"layout-{name}", "ingest"): ("hlo_features", "layout_configs") for name in _LAYOUT_COLLECTIONS},
+    ("xla-programs", "xla_ingest"): ("hlo_features", "programs"),
+    ("kaldi-nnet3", "nnet3_ingest"): ("cindex_graphs",),
+}
+"""What each collection of versions 1 to 3 holds, by its name and the stage that reads its sources."""
+
+
+def _to_version_2(lake: LakeFolder, collection: str, stage: str, manifest: Manifest) -> Manifest:
+    """List the manifest's tables and work out its version, both of which version 1 left to the code."""
+    internal = lake.storage.children(lake.private("tables"))
+    names = sorted({*manifest.placeholders, *(name for shard in manifest.shards for name in shard.files)})
+    shard_versions = [
+        digest_of(shard.fingerprint, {table: file.digest for table, file in shard.files.items()})
+        for shard in manifest.shards
+    ]
+    tables = {name: TableRecord(name, name in internal, b"") for name in names}
+    return replace(manifest, tables=tables, version=digest_of(shard_versions))
+
+
+def _to_version_4(lake: LakeFolder, collection: str, stage: str, manifest: Manifest) -> Manifest:
+    """Record what the collection holds, which the code used to tell from its name.
+
+    Also record the schemas and options that version 1 left out, since the steps to versions 2 and 3 did not always.
+    """
+    tables = dict(manifest.tables)
+    for name, table in manifest.tables.items():
+        if not table.arrow_schema:
+            tables[name] = TableRecord.of(
+                name, table.internal, _schema_in_files(lake, collection, stage, manifest, name)
+            )
+    options = manifest.options
+    if stage in _OPTION_OF_STAGE and manifest.inputs and not options:
+        # Version 1 kept the options of all stages together, in the lake's settings.
+        options = {name: value for name, value in lake.settings().options.items() if name == _OPTION_OF_STAGE[stage]}
+    return replace(manifest, tables=tables, options=options, holds=_HOLDINGS.get((collection, stage), ()))
+
+
+def _schema_in_files(lake: LakeFolder, collection: str, stage: str, manifest: Manifest, table: str) -> pa.Schema:
+    """Read a table's schema from a file that is published or staged. It has no columns if every file is lost."""
+    live = lake.collection_folder(manifest.tables[table], collection)
+    for file in manifest.files(table):
+        for folder in (live, lake.private(f"staging/{collection}/{stage}/{table}")):
+            with suppress(FileNotFoundError, pa.ArrowException), lake.storage.open(f"{folder}/{file.name}") as content:
+                return pq.read_schema(content)
+    return pa.schema([])
+
+
+STEPS: dict[int, Callable[[LakeFolder, str, str, Manifest], Manifest]] = {2: _to_version_2, 4: _to_version_4}
+"""Each step, by the version that it leads to. Version 3 changed only the Parquet files, which `files` migrates."""
+
+
+def upgraded(lake: LakeFolder, collection: str, stage: str, manifest: Manifest, target: int | None = None) -> Manifest:
+    """Return a stage's manifest in the format version `target`, by default today's. Nothing is written.
+
+    Raises:
+        GraphlakeError: A newer release wrote the manifest.
+    """
+    lake.require_readable(manifest.format)
+    for version in range(manifest.format + 1, (target or FORMAT_VERSION) + 1):
+        if version in STEPS:
+            manifest = STEPS[version](lake, collection, stage, manifest)
+        manifest = replace(manifest, format=version)
+    return manifest
+
+
+def load_manifest(lake: LakeFolder, name: str) -> Manifest | None:
+    """Read the manifest `_graphlake/<name>` in whichever format version it has. Return None if it is not there.
+
+    Raises:
+        DamagedRecordError: The file is not as it was written.
+    """
+    fields = lake.load(name, dict[str, Any])
+    try:
+        return None if fields is None else msgspec.convert(_ABSENT_IN_VERSION_1 | fields, Manifest)
+    except msgspec.ValidationError as error:
+        raise DamagedRecordError.of(lake.private(name), error) from error
+
+
+def migrate(lake: LakeFolder) -> None:
+    """Save a lake's manifests in today's format, or make a new lake. The caller holds the lock.
+
+    That includes the manifests that a killed run was about to publish.
+    """
+    for version in range((lake.format_version() or 1) + 1, FORMAT_VERSION + 1):
+        for collection, stage in lake.unfinished_commits():
+            if manifest := _save_upgraded(
+                lake, f"staging/{collection}/{stage}/commit.json", collection, stage, version
+            ):
+                _undo_half_swaps(lake, collection, manifest)
+        for collection in lake.collections():
+            for stage in lake.stages(collection):
+                _save_upgraded(lake, f"manifests/{collection}/{stage}.json", collection, stage, version)
+        lake.save_format_version(version)
+
+
+def _save_upgraded(lake: LakeFolder, name: str, collection: str, stage: str, version: int) -> Manifest | None:
+    manifest = load_manifest(lake, name)
+    if manifest and manifest.format < version:
+        manifest = upgraded(lake, collection, stage, manifest, version)
+        lake.save(name, manifest)
+    return manifest
+
+
+def _undo_half_swaps(lake: LakeFolder, collection: str, manifest: Manifest) -> None:
+    """Put back each folder that a run had moved away when it was killed. Older releases swapped by two renames."""
+    for table in manifest.tables.values():
+        live, moved = lake.collection_folder(table, collection), lake.private(f"retired/{collection}/{table.name}/old")
+        if lake.storage.exists(moved) and not lake.storage.exists(live):
+            lake.storage.move(moved, live)
