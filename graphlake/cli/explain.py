@@ -73,7 +73,7 @@ def explain(
     from graphlake.graph.drawing import as_dot, as_svg
     from graphlake.hlo.explanation import explain_node, explain_without
     from graphlake.hlo.illustration import illustrate
-    from graphlake.lake.named import lake_to_read
+    from graphlake.lake.snapshots import lake_to_read
     from graphlake.lake.state import LakeState
     from graphlake.reader.lookup import find_graph, find_node
 

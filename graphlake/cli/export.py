@@ -27,7 +27,7 @@ def export(
     """Write the TPU graphs and XLA programs to OUT/npz, in the dataset's own tree and format."""
     from graphlake.cli.terminal import Terminal
     from graphlake.engine.workers import Workers
-    from graphlake.lake.named import lake_to_read
+    from graphlake.lake.snapshots import lake_to_read
     from graphlake.storage import absolute
     from graphlake.tpugraphs.export import export_lake
 

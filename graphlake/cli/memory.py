@@ -22,7 +22,7 @@ def memory(
     """Show a graph's peak memory, and which buffers and source lines hold it."""
     from graphlake.cli.peak_text import print_peak
     from graphlake.cli.terminal import print_warnings
-    from graphlake.lake.named import lake_to_read
+    from graphlake.lake.snapshots import lake_to_read
     from graphlake.tables.peak_lookup import find_peak
 
     key, peak, origin = find_peak(lake_to_read(lake, snapshot), graph_id, collection, split)

@@ -22,7 +22,7 @@ def report(
 ) -> None:
     """Write a page of plots and tables about the lake, or one graph, that opens offline."""
     from graphlake.cli.terminal import print_warnings
-    from graphlake.lake.named import lake_to_read
+    from graphlake.lake.snapshots import lake_to_read
     from graphlake.lake.state import LakeState
     from graphlake.registry import load_registry
     from graphlake.report.graph_page import graph_page

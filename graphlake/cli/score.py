@@ -43,7 +43,7 @@ def score(file: Path, lake: str, snapshot: str | None, indices: dict[str, Path],
     The file is in Kaggle's format, ID,TopConfigs. Graphs without runtimes are checked, but have no score.
     """
     from graphlake.cli.terminal import print_briefly, print_scores
-    from graphlake.lake.named import lake_to_read
+    from graphlake.lake.snapshots import lake_to_read
     from graphlake.scoring.scores import read_indices, score_submission
 
     chosen = {collection: read_indices(path) for collection, path in indices.items()}

@@ -19,24 +19,24 @@ def snapshot(name: str | None, to_list: bool, delete: bool, lake: str) -> None:
     from graphlake.cli.terminal import Terminal, print_columns
     from graphlake.engine.repair import unmigrated
     from graphlake.engine.session import locked
-    from graphlake.lake import named
     from graphlake.lake.folder import LakeFolder
+    from graphlake.lake.snapshots import delete_snapshot, list_snapshots, take_snapshot
 
     folder = LakeFolder.existing(lake)
     if name is not None:
         with locked(folder, Terminal()):
             if delete:
-                named.delete(folder, name)
+                delete_snapshot(folder, name)
                 click.echo(f"Deleted the snapshot {name}.")
             else:
-                root = printable(named.keep(unmigrated(folder), name).root)
+                root = printable(take_snapshot(unmigrated(folder), name).root)
                 click.echo(f"Kept the snapshot {name}. Its tables are in {root}")
-    elif stamps := named.stamps_in(folder):
+    elif records := list_snapshots(folder):
         print_columns(
             ["snapshot", "taken (UTC)", "version"],
             (
-                [each, f"{stamp.taken:%Y-%m-%d %H:%M}", stamp.version] if stamp else [each, "unfinished", ""]
-                for each, stamp in stamps.items()
+                [each, f"{record.taken:%Y-%m-%d %H:%M}", record.version] if record else [each, "unfinished", ""]
+                for each, record in records.items()
             ),
         )
     else:

@@ -27,7 +27,7 @@ def sql(query: str | None, as_json: bool, lake: str, snapshot: str | None) -> No
     import duckdb
 
     from graphlake.cli.rows import print_json_rows, print_rows
-    from graphlake.lake.named import lake_to_read
+    from graphlake.lake.snapshots import lake_to_read
     from graphlake.lake.state import LakeState
     from graphlake.reader.database import cause_of, connect
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def status(as_json: bool, check: bool, lake: str, snapshot: str | None, plugins: tuple[str, ...]) -> None:
     """Show a lake's sources, collections, tables, and the files that are rejected, missing or skipped."""
     from graphlake.engine.overview import overview_of
-    from graphlake.lake.named import lake_to_read
+    from graphlake.lake.snapshots import lake_to_read
     from graphlake.lake.state import LakeState
     from graphlake.registry import load_registry
 

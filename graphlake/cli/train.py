@@ -61,7 +61,7 @@ def train(
     require_extra("torch", *TORCH_MODULES)
     from graphlake.cli.terminal import Terminal, print_scores
     from graphlake.lake.folder import BOOKKEEPING
-    from graphlake.lake.named import lake_to_read
+    from graphlake.lake.snapshots import lake_to_read
     from graphlake.pipelines.local import record_model
     from graphlake.reader.lake import Lake
     from graphlake.storage import is_under

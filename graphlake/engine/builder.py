@@ -133,7 +133,7 @@ class Builder:
             return replace(order, shard=replace(order.shard, payload=replace(batch, **changes)))
 
         if len(batch.files) > 1:
-            trials = (replace(given(files=[file], stock=[]), fingerprint="trial") for file in batch.files)
+            trials = (replace(given(files=[file], stored_rows=[]), fingerprint="trial") for file in batch.files)
             fits = list(map(bool, self._workers.start(label, [Work(t, 0, bool) for t in trials], ahead=True).collect()))
         too_large = {file.graph_id for file, does_fit in zip(batch.files, fits, strict=True) if not does_fit}
         return self._workers.start(label, [Work(given(too_large=too_large), 0)], ahead=True).collect()[0]

@@ -84,8 +84,8 @@ def _add_ingest(result: Forecast, update_plan: UpdatePlan, collection: str, work
     result.rejections += update_plan.intake(collection).catalog.refused
     for split, notes in all_notes:
         result.rejections += notes.rejected
-        for aside in notes.aside:
-            graphs = listed(sorted(aside.held), 5)
+        for quarantine in notes.quarantines:
+            graphs = listed(sorted(quarantine.held), 5)
             result.errors.append(f"{collection}/{split}: some rows of {graphs} are lost, and no source has them.")
 
 

@@ -18,7 +18,7 @@ from graphlake.lake.schema import Table
 from graphlake.lake.splits import NO_SPLIT
 from graphlake.sources.catalog import SourceFile
 from graphlake.sources.finder import Finder
-from graphlake.sources.namesakes import PossibleIds
+from graphlake.sources.id_collisions import PossibleIds
 from graphlake.util.columns import rows_of_graphs
 
 ImpliedTables = Callable[[str, ShardReader], Iterable[Table]]

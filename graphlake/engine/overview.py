@@ -54,7 +54,7 @@ def overview_of(state: LakeState, registry: Registry) -> Overview:
         for split, notes in notes_in(state.manifest_of(collection, its_format.graphs.name) if its_format else None):
             if notes.held:
                 overview.source_files.setdefault(collection, Counter())[split] += len(notes.held)
-            overview.losses += [aside.report(state.lake, collection, split) for aside in notes.aside]
+            overview.losses += [each.report(state.lake, collection, split) for each in notes.quarantines]
         overview.rejections[collection] = rejections_in(state, collection)
     overview.orphans = {
         table: f"{table} lags in {', '.join(collections)}, and its plugin is not loaded. "

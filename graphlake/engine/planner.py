@@ -9,7 +9,7 @@ from graphlake.engine.stage import Planning, Shard, Stage
 from graphlake.lake.inventory import Inventory
 from graphlake.lake.manifest import Manifest, ShardRecord
 from graphlake.lake.state import LakeState
-from graphlake.sources.catalog import Intake
+from graphlake.sources.catalog import CollectionFiles
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Planner:
         stage_graph: StageGraph,
         collection: str,
         options: Mapping[str, object],
-        intake: Callable[[], Intake],
+        intake: Callable[[], CollectionFiles],
         may_read: bool,
     ) -> None:
         self.state, self.stage_graph, self.collection = state, stage_graph, collection

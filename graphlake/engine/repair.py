@@ -1,6 +1,6 @@
 """Mending a lake's bookkeeping from its tables, which may be the only copy of the graphs."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable
 
 from graphlake.engine.format import Format
 from graphlake.engine.reconstruct import reconstruct_manifest
@@ -8,14 +8,12 @@ from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
 from graphlake.engine.sourcing import notes_in
 from graphlake.engine.staging import settled, unfinished_publications
-from graphlake.engine.stock import Stock
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder
 from graphlake.lake.inventory import move_to_strays, stray_files
 from graphlake.lake.manifest import Manifest
-from graphlake.lake.parquet import ShardReader
 from graphlake.lake.settings import LakeSettings
-from graphlake.lake.state import LakeState
+from graphlake.lake.state import LakeState, StoredFile, open_files
 from graphlake.sources.catalog import Catalog, Key, SourceFile, load_catalog
 
 Warn = Callable[[str], None]
@@ -83,7 +81,7 @@ def held_versions(manifest: Manifest | None) -> dict[Key, str]:
     return {
         (split, graph_id): version
         for split, notes in notes_in(manifest)
-        for held in (*(aside.held for aside in notes.aside), notes.held)
+        for held in (*(quarantine.held for quarantine in notes.quarantines), notes.held)
         for graph_id, version in held.items()
     }
 
@@ -95,22 +93,16 @@ def stored_catalog(state: LakeState, stage: Format, collection: str) -> Catalog:
     held = held_versions(manifest)
     if not (unlisted := held.keys() - {file.key for file in catalog.files}):
         return catalog
-    asides = (aside for _, notes in notes_in(manifest) for aside in notes.aside)
-    files = [Stock.set_aside(state.lake, collection, aside).files[stage.graphs.name] for aside in asides]
+    files = state.files(collection, stage.graphs.name)
+    for _, notes in notes_in(manifest):
+        files += [each.stored_rows(state.lake, collection).files[stage.graphs.name] for each in notes.quarantines]
     file_ids = {file_id for _, file_id in held}
-    paths = {
-        (file.split, graph_id): row["source_path"]
-        for file in (*files, *state.files(collection, stage.graphs.name))
-        if file.is_intact()
-        for graph_id, row in _rows_by_file(stage, file.path, file_ids)
-    }
+    paths: dict[Key, str] = {}
+    for file in filter(StoredFile.is_intact, files):
+        with open_files({stage.graphs.name: file}) as reader:
+            for row in reader.read(stage.graphs).to_pylist():
+                paths.setdefault((file.split, stage.file_of(row["graph_id"], file_ids)), row["source_path"])
     restored = (SourceFile.known_by_rows(paths.get(key, "/".join(key)), key, held[key]) for key in unlisted)
     made_up = set(map("/".join, held))  # No scan would ever take back a rejection of such a path.
     refused = [rejection for rejection in catalog.refused if rejection.source_path not in made_up]
     return Catalog(sorted([*catalog.files, *restored], key=lambda file: file.key), refused, catalog.copies)
-
-
-def _rows_by_file(stage: Format, path: str, file_ids: Container[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    with ShardReader({stage.graphs.name: [path]}) as reader:
-        for row in reader.read(stage.graphs).to_pylist():
-            yield stage.file_of(row["graph_id"], file_ids), row

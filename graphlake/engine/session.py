@@ -72,7 +72,7 @@ class Session:
         if not self._has_saved_update_plan:
             self._has_saved_update_plan, gaps = True, self.update_plan.gaps
             self.lake.save_settings(self.update_plan.settings)
-            save_moves(self.lake, self.update_plan.reconciler.moves)
+            save_moves(self.lake, self.update_plan.moves)
             save_gaps(self.lake, gaps)
             for warning in self.update_plan.warnings():
                 self._observer.warn(warning)
@@ -147,10 +147,10 @@ class Session:
             self.changes += changes
             self._observer.note(f"{collection}: {changes}.")
             notes = [notes for _, notes in notes_in(build.manifest)]
-            waiting = {aside.name for each in notes for aside in each.aside}
-            for aside in (aside for _, each in notes_in(before) for aside in each.aside):
-                if aside.name not in waiting and not build.failures:
-                    self.lake.storage.remove(aside.folder(self.lake))
+            waiting = {quarantine.name for each in notes for quarantine in each.quarantines}
+            for quarantine in (quarantine for _, each in notes_in(before) for quarantine in each.quarantines):
+                if quarantine.name not in waiting and not build.failures:
+                    self.lake.storage.remove(quarantine.folder(self.lake))
             warnings = [warning for each in notes for warning in each.warnings if build.executed]
             for warning in warnings[:_MOST_WARNINGS]:
                 self._observer.warn(warning)

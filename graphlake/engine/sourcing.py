@@ -1,4 +1,8 @@
-"""What every stage that reads source files does: shard them, reject the bad ones, and lose none of their rows."""
+"""The ingest that all formats share: it cuts source files into shards, rejects bad ones, and loses no rows.
+
+`plan_sources` gives each shard a `SourceBatch`. `ingest_sources` reads it in a worker, and returns `SourceNotes`, which
+the manifest keeps for the next run's plan.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Set
@@ -8,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 import msgspec
 
 from graphlake.engine.stage import Planning, Shard, Task
-from graphlake.engine.stock import Aside, Stock
+from graphlake.engine.stored_rows import Quarantine, StoredRows
 from graphlake.errors import BadFileError
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.manifest import Manifest, ShardRecord
@@ -20,15 +24,17 @@ if TYPE_CHECKING:
 
 
 class SourceNotes(msgspec.Struct, omit_defaults=True):
+    """What became of each source file of one shard. The manifest keeps it as the shard's notes."""
+
     held: dict[str, str] = {}
-    """By a file's graph id, the version of the content that its rows come from."""
+    """For each file that has rows in the tables, by its id, the version of the content that they come from."""
     rejected: list[Rejection] = []
     warnings: list[str] = []
     pending: list[str] = []
-    """Files to read again once a source offers them: they were out of reach, or their rows are an older release's."""
-    aside: list[Aside] = []
-    judge: str = ""
-    """The `reader_digest` that rejected them."""
+    """The ids of files to read again once a source offers them: they were out of reach, or their rows are outdated."""
+    quarantines: list[Quarantine] = msgspec.field(default_factory=list, name="aside")
+    rejected_by: str = ""
+    """The `reader_digest` of the installation that rejected the files. Any other installation tries them again."""
 
 
 def notes_of(shard: ShardRecord) -> SourceNotes:
@@ -36,64 +42,76 @@ def notes_of(shard: ShardRecord) -> SourceNotes:
 
 
 def notes_in(manifest: Manifest | None) -> Iterator[tuple[str, SourceNotes]]:
-    """The split and the notes of each shard."""
-    for shard in manifest.shards if manifest else []:
-        yield shard.split, notes_of(shard)
+    """Yield the split and the notes of each shard of a format's manifest."""
+    if manifest:
+        yield from ((shard.split, notes_of(shard)) for shard in manifest.shards)
 
 
 @dataclass(frozen=True)
 class SourceBatch:
-    """The payload of a shard that reads sources."""
+    """The source files of one shard, with what the lake already has of them. It is the shard's payload."""
 
     lake: LakeFolder
     files: list[SourceFile]
     earlier: SourceNotes
-    stock: list[Stock]
-    """Where the lake has rows of these files."""
+    """What became of the files when the shard was last done."""
+    stored_rows: list[StoredRows]
+    """The rows to fall back on for a file that cannot be read, the best first."""
     too_large: Set[str] = frozenset()
+    """The ids of the files that have run a worker out of memory."""
     is_dry_run: bool = False
 
 
+class _OutOfMemoryError(BadFileError):
+    """A file does not fit in a worker's memory. It may fit in the next run."""
+
+
 def plan_sources(planning: Planning) -> list[Shard]:
+    """Group a collection's source files into the shards that their format names."""
     stage, state, collection = cast("Format", planning.stage), planning.state, planning.collection
-    intake = planning.intake()
+    sources = planning.intake()
+    offered = {file.path for file in sources.found}
     groups: dict[tuple[str, str], list[SourceFile]] = defaultdict(list)
-    for file in intake.catalog.files:
+    for file in sources.catalog.files:
         groups[file.split, stage.shard_name(collection, *file.key)].append(file)
     previous = planning.manifest_of(stage.graphs)
-    records = {(record.split, record.name): record for record in (previous.shards if previous else [])}
+    records = {(record.split, record.name): record for record in previous.shards} if previous else {}
     every_table = [table for manifest in state.manifests(collection).values() for table in manifest.tables]
-    stored = {(shard.split, shard.name): shard for shard in state.shards(collection, every_table)}
+    published = {(shard.split, shard.name): shard for shard in state.shards(collection, every_table)}
     is_current = previous is not None and stage.made(previous)
     shards = []
-    for shard_key, files in groups.items():
+    for (split, name), files in groups.items():
         # The rows of a file that has just got a new id are in the shard of its former one.
-        former_id = intake.former_ids.get(files[0].key)
-        key = (files[0].split, stage.shard_name(collection, files[0].split, former_id)) if former_id else shard_key
+        former_id = sources.former_ids.get(files[0].key)
+        key = split, stage.shard_name(collection, split, former_id) if former_id else name
         earlier = notes_of(records[key]) if key in records else SourceNotes()
-        stock = [Stock.set_aside(state.lake, collection, aside) for aside in earlier.aside]
-        is_due = any(each.has_been_tended() for each in stock) or _is_worth_another_look(files, earlier, intake.offered)
-        if key in stored and earlier.held:
-            is_sound = is_current and not records[key].provisional
-            stock.insert(0, Stock.published(stage, earlier.held, stored[key], is_outdated=not is_sound))
+        is_resolved = any(quarantine.is_resolved(state.lake, collection) for quarantine in earlier.quarantines)
+        is_due = is_resolved or _is_worth_retrying([file for file in files if file.path in offered], earlier)
+        stored = [quarantine.stored_rows(state.lake, collection) for quarantine in earlier.quarantines]
+        if key in published and earlier.held:
+            is_outdated = not is_current or records[key].provisional
+            stored.insert(0, StoredRows(earlier.held, published[key].files, is_outdated))
         if former_id:
-            stock = [each.renamed(files[0].graph_id) for each in stock]
+            stored = [rows.renamed(files[0].graph_id) for rows in stored]
             earlier.pending = [files[0].graph_id for _ in earlier.pending]
         identity = [(file.path, file.graph_id, file.version) for file in files]
-        batch = SourceBatch(state.lake, files, earlier, stock)
-        shards.append(Shard(*shard_key, identity, sum(file.blob.size for file in files), payload=batch, is_due=is_due))
+        batch = SourceBatch(state.lake, files, earlier, stored)
+        shards.append(Shard(split, name, identity, sum(file.blob.size for file in files), payload=batch, is_due=is_due))
     return shards
 
 
-def _is_worth_another_look(files: list[SourceFile], earlier: SourceNotes, offered: Set[str]) -> bool:
-    is_misjudged = earlier.rejected and earlier.judge != reader_digest()
-    doubted = {rejection.source_path for rejection in earlier.rejected if is_misjudged}
-    return any(file.path in offered and (file.graph_id in earlier.pending or file.path in doubted) for file in files)
+def _is_worth_retrying(files: list[SourceFile], earlier: SourceNotes) -> bool:
+    """Return whether any of the files is pending, or was rejected by another installation."""
+    rejected = {rejection.source_path for rejection in earlier.rejected}
+    if any(file.path in rejected for file in files) and earlier.rejected_by != reader_digest():
+        return True
+    return any(file.graph_id in earlier.pending for file in files)
 
 
 def ingest_sources(task: Task) -> SourceNotes:
+    """Read a shard's source files. One that cannot be read is rejected, and keeps the rows that the lake has of it."""
     batch: SourceBatch = task.payload
-    stage = cast("Format", task.stage)
+    stage, lake = cast("Format", task.stage), batch.lake
     notes, failures = SourceNotes(), {}
     readers = stage.readers_of(task, batch.files)
     for file in batch.files:
@@ -112,40 +130,41 @@ def ingest_sources(task: Task) -> SourceNotes:
         task.output.discard()
 
     outdated = set(batch.earlier.pending)
-    for stock in batch.stock:
-        wanted = {id_: version for id_, version in stock.held.items() if id_ in failures and id_ not in notes.held}
-        if wanted and (lacking := stock.lacking()):
-            if not stock.is_given_up():
-                notes.aside.append(aside := stock.remainder(task.collection, wanted, lacking))
-                if not batch.is_dry_run:
-                    stock.put_aside(batch.lake, task.collection, aside)
-        elif wanted:
-            stock.carry(task.output, stage, wanted)
+    for rows in batch.stored_rows:
+        wanted = {id_: version for id_, version in rows.held.items() if id_ in failures and id_ not in notes.held}
+        # The user deletes a quarantine's folder to drop its graphs.
+        if not wanted or (rows.quarantine and not lake.storage.exists(rows.quarantine.folder(lake))):
+            continue
+        if quarantine := rows.quarantine_for(stage, task.collection, wanted):
+            notes.quarantines.append(quarantine)
+            if not batch.is_dry_run:
+                rows.put_into(quarantine, lake, task.collection)
+        else:
+            rows.carry_over(task.output, stage, wanted)
             notes.held |= wanted
-            outdated |= wanted.keys() if stock.is_outdated else set()
+            if rows.is_outdated:
+                outdated |= wanted.keys()
     for file, failure in failures.values():
-        _note_failure(notes, batch, file, failure, is_outdated=file.graph_id in outdated)
-    notes.judge = reader_digest() if notes.rejected else ""
+        _note_failure(notes, batch.earlier, file, failure, is_outdated=file.graph_id in outdated)
+    notes.rejected_by = reader_digest() if notes.rejected else ""
     return notes
 
 
-class _OutOfMemoryError(BadFileError):
-    pass
-
-
 def _note_failure(
-    notes: SourceNotes, batch: SourceBatch, file: SourceFile, failure: BadFileError, *, is_outdated: bool
+    notes: SourceNotes, earlier: SourceNotes, file: SourceFile, failure: BadFileError, *, is_outdated: bool
 ) -> None:
-    may_pass, cause = isinstance(failure, SourceUnavailableError | _OutOfMemoryError), str(failure)
+    """Record whether a file that could not be read is rejected, and whether it is to be tried again."""
+    cause = str(failure)
+    is_temporary = isinstance(failure, SourceUnavailableError | _OutOfMemoryError)
     has_its_rows = notes.held.get(file.graph_id) == file.version
     # Without a fingerprint, it is the scan that finds the file readable again.
-    if may_pass and file.fingerprint and (is_outdated or not has_its_rows):
+    if is_temporary and file.fingerprint and (is_outdated or not has_its_rows):
         notes.pending.append(file.graph_id)
-    aside = next((aside for aside in notes.aside if file.graph_id in aside.held), None)
-    if (may_pass and has_its_rows) or not (file.blob.file or aside):
+    quarantine = next((each for each in notes.quarantines if file.graph_id in each.held), None)
+    if (is_temporary and has_its_rows) or not (file.blob.file or quarantine):
         return
-    if aside:
-        cause = f"the lake has lost its rows in {' and '.join(aside.lacking)}, and {cause}"
-    elif isinstance(failure, SourceUnavailableError) and file.fingerprint and not batch.earlier.aside:
-        cause = next((known.cause for known in batch.earlier.rejected if known.source_path == file.path), cause)
+    if quarantine:
+        cause = f"the lake has lost its rows in {' and '.join(quarantine.lacking)}, and {cause}"
+    elif isinstance(failure, SourceUnavailableError) and file.fingerprint and not earlier.quarantines:
+        cause = next((known.cause for known in earlier.rejected if known.source_path == file.path), cause)
     notes.rejected.append(Rejection(file.path, file.split, cause))

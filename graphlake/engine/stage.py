@@ -14,7 +14,7 @@ from graphlake.lake.manifest import Manifest
 from graphlake.lake.parquet import Files, ShardReader, ShardWriter
 from graphlake.lake.schema import Table
 from graphlake.lake.state import LakeState, StoredShard
-from graphlake.sources.catalog import Intake
+from graphlake.sources.catalog import CollectionFiles
 from graphlake.util.digest import digest_of
 
 
@@ -42,7 +42,7 @@ class Planning:
     stage: "Stage"
     collection: str
     options: Mapping[str, Any]
-    intake: Callable[[], Intake]
+    intake: Callable[[], CollectionFiles]
     """Calling it scans the sources, once for a run."""
 
     def manifest_of(self, table: Table) -> Manifest | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
 from graphlake.engine.observer import Observer
 from graphlake.engine.planner import Planner
@@ -14,12 +14,12 @@ from graphlake.lake.folder import DamagedRecordError, LakeFolder
 from graphlake.lake.settings import LakeSettings, Source
 from graphlake.lake.splits import DEFAULT_SPLIT
 from graphlake.lake.state import LakeState
-from graphlake.sources.catalog import Catalog, CollectionFiles, Intake
+from graphlake.sources.catalog import Catalog, CollectionFiles
 from graphlake.sources.finder import BeforeReading
 from graphlake.sources.gaps import SourceGaps, forget_command, load_gaps, unavailable_source_advice
-from graphlake.sources.moves import load_moves
-from graphlake.sources.namesakes import Namesakes
-from graphlake.sources.reconcile import Reconciler
+from graphlake.sources.id_collisions import IdChooser
+from graphlake.sources.moves import Moves, load_moves
+from graphlake.sources.reconcile import reconcile
 from graphlake.sources.scan import Scan, scan_sources
 from graphlake.storage import absolute, is_under, storage_for
 from graphlake.util.text import listed
@@ -74,8 +74,6 @@ class UpdatePlan:
         self._named = [_source(absolute(path), request.split, stored.sources) for path in request.sources]
         self._others = [old for old in self._remembered if not any(_replaces(new, old) for new in self._named)]
         self._planners: dict[str, Planner] = {}
-        self._intakes: dict[str, Intake] = {}
-        self._reconciled = cache(lambda collection: self.reconciler.reconcile(collection))
         if request.forgotten:
             self._require_forgettable(request.forgotten, stored.sources)
 
@@ -107,22 +105,27 @@ class UpdatePlan:
         ]
 
     @cached_property
-    def reconciler(self) -> Reconciler:
-        stored, sources, allow_delete = {}, self._named + self._others, self._request.allow_delete
+    def _reconciled(self) -> tuple[dict[str, CollectionFiles], Moves]:
+        stored, allow_delete = {}, self._request.allow_delete
         for collection, its_format in self.registry.format_of.items():
             catalog = self.stored_catalog(collection).without(self._is_dropped)
             held = held_versions(self.state.manifest_of(collection, its_format.graphs.name))
             stored[collection] = CollectionFiles(catalog, held, self.scan.files[collection])
             if possible_ids := its_format.possible_ids:
-                stored[collection] = Namesakes(self.scan, sources, possible_ids, allow_delete).told_apart(
+                stored[collection] = IdChooser(self.scan, possible_ids, allow_delete).with_chosen_ids(
                     stored[collection]
                 )
-        return Reconciler(self.scan, sources, allow_delete, stored, load_moves(self.lake))
+        return reconcile(self.scan, stored, load_moves(self.lake), allow_delete=allow_delete)
+
+    @property
+    def moves(self) -> Moves:
+        """The moves of source files that the lake should remember from now on."""
+        return self._reconciled[1]
 
     @property
     def new_ids(self) -> dict[str, str]:
         """The id that each file gets in place of the one that its rows have, by that one."""
-        return {old: new for name in self.collections() for (_, new), old in self._reconciled(name).former_ids.items()}
+        return {old: new for name in self.collections() for (_, new), old in self.intake(name).former_ids.items()}
 
     def warnings(self) -> list[str]:
         """Say which files are missing, and which ids change."""
@@ -134,7 +137,7 @@ class UpdatePlan:
     @property
     def num_moved(self) -> int:
         """How many files have moved to another name, split or collection."""
-        return len(self.new_ids) + sum(len(self._reconciled(collection).moved) for collection in self.collections())
+        return len(self.new_ids) + sum(len(self.intake(collection).moved) for collection in self.collections())
 
     @cached_property
     def gaps(self) -> SourceGaps:
@@ -152,7 +155,7 @@ class UpdatePlan:
         for collection in self.collections(wanted=False):
             paths = set(filter(is_followed, earlier.missing.get(collection, [])))
             if collection in self.wanted:
-                paths = {path for path in paths if not scan.root_of(path)} | set(self._reconciled(collection).missing)
+                paths = {path for path in paths if not scan.root_of(path)} | set(self.intake(collection).missing)
             if paths:  # Only then is the catalog worth loading and going through.
                 paths &= {file.path for file in self.intake(collection).catalog.files}
             if paths:
@@ -206,14 +209,11 @@ class UpdatePlan:
     def stored_catalog(self, collection: str) -> Catalog:
         return stored_catalog(self.state, self.registry.format_of[collection], collection)
 
-    def intake(self, collection: str) -> Intake:
-        """A collection that is not wanted keeps the files that it has."""
-        if collection not in self._intakes and collection not in self.wanted:
-            self._intakes[collection] = Intake(self.stored_catalog(collection), frozenset())
-        elif collection not in self._intakes:
-            reconciled, offered = self._reconciled(collection), {file.path for file in self.scan.files[collection]}
-            self._intakes[collection] = Intake(reconciled.catalog, offered, reconciled.former_ids)
-        return self._intakes[collection]
+    def intake(self, collection: str) -> CollectionFiles:
+        """Return the files that a collection should hold. One that is not wanted keeps those that it has."""
+        if collection in self.wanted:
+            return self._reconciled[0][collection]
+        return CollectionFiles(self.stored_catalog(collection))
 
     def _is_dropped(self, path: str) -> bool:
         dropped = self._request.drop_rows and self._request.forgotten

@@ -21,9 +21,9 @@ from graphlake.util import checked_json
 FORMAT_VERSION = 4
 BOOKKEEPING = "_graphlake"
 SNAPSHOTS = "_snapshots"
-STAMP = "snapshot.json"
+SNAPSHOT_RECORD = "snapshot.json"
 # A folder that holds only these is empty to its owner.
-LITTER = frozenset({".DS_Store", "lost+found", ".gitkeep", ".gitignore"})
+IGNORED_NAMES = frozenset({".DS_Store", "lost+found", ".gitkeep", ".gitignore"})
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class _FormatFile(msgspec.Struct):
     version: int
 
 
-class Stamp(msgspec.Struct):
+class SnapshotRecord(msgspec.Struct):
     """The record of a named snapshot. It is written last and deleted first, so a snapshot that has one is whole."""
 
     taken: datetime
@@ -60,7 +60,7 @@ class LakeFolder:
         """A lake that this release can read, or a place where one can be made."""
         lake = cls(absolute(path))
         try:
-            others = sorted(set(lake.storage.children(lake.root)) - LITTER - {BOOKKEEPING})
+            others = sorted(set(lake.storage.children(lake.root)) - IGNORED_NAMES - {BOOKKEEPING})
         except NotADirectoryError:
             raise GraphlakeError(f"{lake.root} is a file, but a lake is a folder.") from None
         if (version := lake.format_version()) is None and others and not lake.exists:
@@ -132,7 +132,7 @@ class LakeFolder:
 
     def collections(self) -> list[str]:
         """List the collections that have a folder of manifests."""
-        return [name for name in self.storage.children(self.private("manifests")) if name not in LITTER]
+        return [name for name in self.storage.children(self.private("manifests")) if name not in IGNORED_NAMES]
 
     def stages(self, collection: str) -> list[str]:
         """List the stages that have a manifest in a collection."""
@@ -144,8 +144,8 @@ class LakeFolder:
         paths = (path.split("/") for path in self.storage.walk(self.private("staging")).files)
         return [(collection, stage) for *_, collection, stage, name in paths if name == "commit.json"]
 
-    def stamp(self) -> Stamp | None:
-        return self.load(STAMP, Stamp)
+    def snapshot_record(self) -> SnapshotRecord | None:
+        return self.load(SNAPSHOT_RECORD, SnapshotRecord)
 
     def settings(self) -> LakeSettings:
         return self.load("settings.json", LakeSettings) or LakeSettings()

@@ -25,6 +25,10 @@ class FileRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     """The `PortableDigest` of its rows, if they hold paths."""
 
     @property
+    def split(self) -> str:
+        return self.name.partition("/")[0].removeprefix("split=")
+
+    @property
     def checksum(self) -> str:
         """The digest that the file has if it is intact."""
         return self.reencoded or self.digest

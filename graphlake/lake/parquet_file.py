@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from graphlake.lake.encoding import DELTA, Encoding, path_of
 from graphlake.lake.file_names import file_name
-from graphlake.lake.locations import PortableDigest, holds_paths
 from graphlake.lake.manifest import FileRecord
+from graphlake.lake.portable_digest import holds_paths, portable_digest_of
 from graphlake.lake.schema import Column, Table
 from graphlake.storage import storage_for
 from graphlake.util.digest import content_digest
@@ -108,7 +108,6 @@ class OpenFile:
         self._table, self._sample = table, sample
         self._rows, self._name = 0, ""
         self._held: list[pa.Table] = []
-        self._portable = PortableDigest() if holds_paths(table.schema) else None
         self._writer: pq.ParquetWriter | None = None
         self._stack = ExitStack()
         created = storage_for(folder).create_in(folder, lambda: self._name, durable=False)  # Publishing sees to that.
@@ -123,8 +122,6 @@ class OpenFile:
         else:
             self._start("zstd", rows, [*self._held, rows])
         self._rows += rows.num_rows
-        if self._portable:
-            self._portable.add(rows)
 
     def finish(self, split: str, shard: str | None) -> FileRecord:
         with self._stack:
@@ -132,7 +129,11 @@ class OpenFile:
             size, digest = self._file.tell(), content_digest(self._file)
             name = file_name(split, shard, self._rows, digest)
             self._name = posixpath.basename(name)
-            portable = self._portable.hexdigest() if self._portable and self._rows else ""
+            portable = (
+                portable_digest_of(pq.ParquetFile(self._file, pre_buffer=False))
+                if self._rows and holds_paths(self._table.schema)
+                else ""
+            )
             return FileRecord(name, self._rows, size, digest, portable=portable)
 
     def discard(self) -> None:

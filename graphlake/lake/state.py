@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from graphlake.errors import GraphlakeError, LakeChangedError
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.locations import holds_paths
 from graphlake.lake.manifest import FileRecord, Manifest, TableRecord
 from graphlake.lake.migrations.manifests import load_manifest, upgraded
 from graphlake.lake.migrations.rows import portable_digest
 from graphlake.lake.parquet import ShardReader
+from graphlake.lake.portable_digest import holds_paths
 from graphlake.lake.schema import Table
 from graphlake.storage import storage_for
 from graphlake.storage.base import map_in_threads
@@ -33,7 +33,7 @@ class StoredFile:
 
     @property
     def split(self) -> str:
-        return self.record.name.partition("/")[0].removeprefix("split=")
+        return self.record.split
 
     def is_intact(self, *, by_size: bool = False) -> bool:
         """`by_size` spares reading it whole."""
@@ -73,12 +73,17 @@ class StoredShard:
             for file in files.values():
                 if not file.is_intact(by_size=by_size):
                     raise changed(file.path)
-            with ShardReader({name: [file.path] for name, file in files.items()}) as reader:
+            with open_files(files) as reader:
                 yield reader
         except FileNotFoundError as error:
             raise changed(error.filename or str(error)) from None
         except (pa.ArrowInvalid, OSError) as error:
             raise GraphlakeError(f"Cannot read {', '.join(file.path for file in files.values())}: {error}") from error
+
+
+def open_files(files: Mapping[str, StoredFile]) -> ShardReader:
+    """Return a reader of one file for each table. It does not check that they are intact."""
+    return ShardReader({table: [file.path] for table, file in files.items()})
 
 
 def changed(path: str) -> LakeChangedError:
@@ -164,8 +169,8 @@ class LakeState:
     @property
     def version(self) -> str:
         """A digest of all public rows, which does not depend on where the sources or the lake lie."""
-        if self.lake.live is not self.lake and (stamp := self.lake.stamp()):
-            return stamp.version  # A named snapshot keeps it, however a later release computes versions.
+        if self.lake.live is not self.lake and (snapshot := self.lake.snapshot_record()):
+            return snapshot.version  # A snapshot keeps it, however a later release computes versions.
         tables, collections = sorted(self.public_tables()), self.collections
         return digest_of([part for table in tables for c in collections for part in self._version_parts(c, table)])
 

@@ -9,7 +9,7 @@ from graphlake.errors import GraphlakeError, LakeChangedError, require_choice, r
 from graphlake.graph.neighbourhood import Neighbourhood
 from graphlake.hlo.collections import HLO_COLLECTIONS, PROGRAMS, kind_of
 from graphlake.hlo.tables import GRAPHS
-from graphlake.lake.named import lake_to_read
+from graphlake.lake.snapshots import lake_to_read
 from graphlake.lake.splits import ALL_SPLITS
 from graphlake.lake.state import LakeState
 from graphlake.reader.cache import ConfigCache

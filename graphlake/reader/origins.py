@@ -123,7 +123,7 @@ class Origins:
         return next((source.path for source in self._lake.settings().sources if is_under(path, source.path)), None)
 
     def _advice(self, path: str) -> str:
-        if self._lake.stamp():
+        if self._lake.snapshot_record():
             return " The answer is the snapshot's."
         if not self._source_of(path):
             return " The answer is for the earlier version."

@@ -14,7 +14,7 @@ import msgspec
 from graphlake.errors import BadFileError
 from graphlake.sources.blob import Blob
 from graphlake.sources.finder import is_junk
-from graphlake.sources.unpacking import how_to_unpack
+from graphlake.sources.skipping import how_to_unpack
 from graphlake.storage import storage_for
 from graphlake.storage.base import FileInfo
 from graphlake.storage.zips import MemberStream, zip_members
@@ -41,27 +41,27 @@ class _ArchiveMembers:
     damage: str | None = None
 
 
-class Contents(msgspec.Struct, frozen=True, array_like=True):
+class ArchiveListing(msgspec.Struct, frozen=True, array_like=True):
     """By paths that continue the archive's."""
 
     blobs: dict[str, Blob] = {}
-    passed_over: dict[str, str] = {}
+    skipped: dict[str, str] = {}
     """What may be data but is not read, and why."""
     damage: str | None = None
     """Why there may be more."""
 
 
-def contents_of(path: str, packed: tuple[str, ...], role_of: Role) -> Contents:
+def list_archive(path: str, packed: tuple[str, ...], role_of: Role) -> ArchiveListing:
     members, is_tar, is_zip = _ArchiveMembers(), path.lower().endswith(".tar"), path.lower().endswith(".zip")
     with storage_for(path).open(path) as file:
         try:
             refuse_stand_in(head := file.read(HEAD_BYTES))
             if not is_zip and (not is_tar or _COMPRESSED_HEAD.match(head)):
-                return Contents({}, {path: f"it is compressed in a way that is not read; {how_to_unpack(path)}"})
+                return ArchiveListing({}, {path: f"it is compressed in a way that is not read; {how_to_unpack(path)}"})
             (_list_tar if is_tar else _list_zip)(path, file, members)
         except BadFileError as error:
             if not (is_tar or is_zip):
-                return Contents({}, {path: str(error)})
+                return ArchiveListing({}, {path: str(error)})
             members.damage = str(error)
     if members.links:
         _follow_links(members, role_of)
@@ -76,7 +76,7 @@ def contents_of(path: str, packed: tuple[str, ...], role_of: Role) -> Contents:
         if not any(map(is_junk, name.split("/")))
     }
     blobs = {shown[name]: blob for name, blob in members.files.items() if blob and name in shown and name not in why}
-    return Contents(blobs, {shown[name]: why[name] for name in why if name in shown}, members.damage)
+    return ArchiveListing(blobs, {shown[name]: why[name] for name in why if name in shown}, members.damage)
 
 
 def blob_at(path: str) -> Blob:
@@ -84,11 +84,11 @@ def blob_at(path: str) -> Blob:
     for end in _END_OF_ARCHIVE_NAME.finditer(path):
         if _file_at(archive := path[: end.end()]):
             # Each folder gets a role of its own, so that every name that a link gives a member is listed.
-            contents = contents_of(archive, (), lambda folder: (folder,))
-            if path in contents.blobs:
-                return contents.blobs[path]
-            if contents.damage:
-                raise BadFileError(f"{archive}: {contents.damage}")
+            listing = list_archive(archive, (), lambda folder: (folder,))
+            if path in listing.blobs:
+                return listing.blobs[path]
+            if listing.damage:
+                raise BadFileError(f"{archive}: {listing.damage}")
             raise FileNotFoundError(errno.ENOENT, "The archive has no such member", path)
     if info := _file_at(path):
         return Blob(path, info.size)

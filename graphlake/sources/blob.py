@@ -13,6 +13,7 @@ from graphlake.storage.window import window
 from graphlake.storage.zips import MemberStream, ZipMember, data_offset
 from graphlake.util.scratch import scratch_file
 
+_SMALL_BYTES = 1 << 20
 _MEMORY_BYTES = 32 << 20
 _COPY_BYTES = 1 << 20
 
@@ -30,7 +31,17 @@ class Blob(msgspec.Struct, frozen=True, array_like=True):
 
     @contextmanager
     def within(self, file: IO[bytes]) -> Iterator[IO[bytes]]:
-        """The content, given the open file. Only a compressed member is copied out: into memory if it is small."""
+        """Give the content, out of the open `file`. Raises BadFileError if its archive is damaged."""
+        with self._unpacked(file) as content:
+            content.seek(0)
+            # One read of a small file replaces the dozens that its reader would make. The extra byte shows growth.
+            whole = content.read(self.size + 1) if self.size <= _SMALL_BYTES else None
+            content.seek(0)
+            yield content if whole is None or len(whole) > self.size else io.BytesIO(whole)
+
+    @contextmanager
+    def _unpacked(self, file: IO[bytes]) -> Iterator[IO[bytes]]:
+        """Only a compressed member is copied out, into memory unless it is large."""
         if self.zip_member is None:
             yield file if self.tar_offset is None else window(file, self.tar_offset, self.size)
         elif self.zip_member.method == zipfile.ZIP_STORED:
@@ -40,5 +51,4 @@ class Blob(msgspec.Struct, frozen=True, array_like=True):
             with io.BytesIO() if self.size <= _MEMORY_BYTES else scratch_file() as copy:
                 while stream.remaining:
                     copy.write(stream.read(min(_COPY_BYTES, stream.remaining)))
-                copy.seek(0)
                 yield copy

@@ -1,9 +1,8 @@
 """What a collection should hold, and where each of its graphs comes from."""
 
-import io
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import IO, NamedTuple, Self
+from typing import IO, Self
 
 import msgspec
 
@@ -14,8 +13,6 @@ from graphlake.util.digest import content_digest, digest_of
 
 Key = tuple[str, str]
 """A file's split and graph id."""
-
-_IN_MEMORY_BYTES = 1 << 20
 
 
 class SourceUnavailableError(BadFileError):
@@ -55,11 +52,6 @@ class SourceFile(msgspec.Struct, frozen=True, array_like=True):
         with ExitStack() as stack:
             try:
                 content = stack.enter_context(self.blob.open())
-                # One read of a small file replaces the dozens that its reader would make.
-                if self.blob.size <= _IN_MEMORY_BYTES:
-                    content.seek(0)
-                    if len(whole := content.read(self.blob.size + 1)) <= self.blob.size:
-                        content = io.BytesIO(whole)
                 fingerprint = content_digest(content)
             except OSError as error:
                 raise SourceUnavailableError(f"it cannot be read: {error.strerror or error}") from error
@@ -91,23 +83,23 @@ class Catalog(msgspec.Struct, frozen=True):
         )
 
 
-class CollectionFiles(NamedTuple):
-    """What the lake has of one collection, and what a scan found of it."""
+class CollectionFiles(msgspec.Struct, frozen=True):
+    """One collection's source files during a run: those that the lake has, and those that the scan found.
+
+    It starts with the stored catalog. `reconcile` gives it the catalog that the ingest then reads.
+    """
 
     catalog: Catalog
-    held: Mapping[Key, str]
+    held: Mapping[Key, str] = {}
     """The version of each file that the lake has rows of."""
-    found: list[SourceFile]
+    found: list[SourceFile] = []
+    """The files that the sources offer now."""
     former_ids: Mapping[Key, str] = {}
     """For each file whose id has just changed, the id that its rows still have."""
-
-
-class Intake(NamedTuple):
-    catalog: Catalog
-    offered: Set[str]
-    """The paths of those of its files that the sources have now."""
-    former_ids: Mapping[Key, str] = {}
-    """For each file whose id has just changed, the id that its rows still have."""
+    missing: list[str] = []
+    """The paths of the files that have left their source, and whose rows stay."""
+    moved: list[str] = []
+    """The old paths of the files that have moved to another key."""
 
 
 def load_catalog(lake: LakeFolder, collection: str) -> Catalog | None:

@@ -1,6 +1,5 @@
 """How a format knows its files, and a source as the format sees it."""
 
-import io
 import posixpath
 import time
 from collections import defaultdict
@@ -24,9 +23,6 @@ from graphlake.util.text import is_unicode
 T = TypeVar("T")
 BeforeReading = Callable[[int, int], None]
 """Is told how many new or changed files a scan is about to read, and their bytes."""
-
-# Files up to this size are read with one call, since there may be thousands.
-_SMALL_BYTES = 1 << 20
 
 
 def is_junk(name: str) -> bool:
@@ -99,10 +95,8 @@ class Search:
             with storage_for(file).open(file) as opened:
                 for path in inside[file]:
                     # Ingesting a bad file meets the same error, and reports it.
-                    with suppress(BadFileError), (blob := self.blobs[path]).within(opened) as content:
-                        content.seek(0)
-                        is_small = blob.size <= _SMALL_BYTES
-                        learnt[path] = examine(path, io.BytesIO(content.read(blob.size)) if is_small else content)
+                    with suppress(BadFileError), self.blobs[path].within(opened) as content:
+                        learnt[path] = examine(path, content)
             return learnt
 
         known, _ = self.recall(topic, inside, learn_all, dict[str, value_type])  # type: ignore[valid-type]

@@ -5,12 +5,13 @@ import zipfile
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from graphlake import Lake, LakeChangedError
 from graphlake.engine.staging import settled
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.locations import PortableDigest
+from graphlake.lake.portable_digest import portable_digest_of
 from graphlake.nnet3.synthetic import write_model
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from graphlake.xla.synthetic import write_sample as write_program
@@ -66,11 +67,10 @@ def test_it_reads_no_table(demo_lake, tmp_path):
     assert Lake(tmp_path).version == Lake(demo_lake).version
 
 
-def test_only_folders_are_left_out():
+def test_only_folders_are_left_out(tmp_path):
     def digest(path, cause):
-        state = PortableDigest()
-        state.add(pa.table({"source_path": [path], "cause": [cause]}))
-        return state.hexdigest()
+        pq.write_table(pa.table({"source_path": [path], "cause": [cause]}), tmp_path / "rows.parquet")
+        return portable_digest_of(pq.ParquetFile(tmp_path / "rows.parquet"))
 
     local = digest("/a b/x.json", "its model /a b/m: and/or")
     assert local == digest("s3://bucket/all.tar/x.json", "its model s3://bucket/all.tar/m: and/or")

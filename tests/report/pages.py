@@ -1,6 +1,6 @@
 """Making pages and looking into them, without Plotly."""
 
-from graphlake.lake.named import lake_to_read
+from graphlake.lake.snapshots import lake_to_read
 from graphlake.lake.state import LakeState
 from graphlake.report.graph_page import graph_page
 from graphlake.report.lake_page import lake_page

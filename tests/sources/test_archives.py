@@ -22,7 +22,7 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.lake.settings import Source
 from graphlake.sources import blob
 from graphlake.sources.scan import scan_sources
-from graphlake.sources.unpacking import how_to_unpack
+from graphlake.sources.skipping import how_to_unpack
 from graphlake.storage import storage_for
 from graphlake.storage.zips import MemberStream, zip_members
 from graphlake.tpugraphs.format import TPUGRAPHS

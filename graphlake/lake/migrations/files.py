@@ -20,10 +20,10 @@ from graphlake.lake.encoding import Encoding
 from graphlake.lake.file_names import file_name
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import stray_files
-from graphlake.lake.locations import holds_paths, portable_digest_of
 from graphlake.lake.manifest import FileRecord, Manifest
 from graphlake.lake.migrations.manifests import upgraded
 from graphlake.lake.parquet_file import copy_row_groups, open_writer
+from graphlake.lake.portable_digest import holds_paths, portable_digest_of
 from graphlake.lake.replacing import Leftovers, mark
 from graphlake.lake.state import LakeState, StoredFile
 from graphlake.storage.base import map_in_threads

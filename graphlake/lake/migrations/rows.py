@@ -7,8 +7,8 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphlake.lake.locations import portable_digest_of
 from graphlake.lake.manifest import FileRecord
+from graphlake.lake.portable_digest import portable_digest_of
 from graphlake.lake.schema import Table
 from graphlake.storage import storage_for
 from graphlake.util.digest import content_digest

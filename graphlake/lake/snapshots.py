@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from graphlake.errors import GraphlakeError
 from graphlake.lake.card import renew_card
-from graphlake.lake.folder import LITTER, SNAPSHOTS, STAMP, LakeFolder, Stamp
+from graphlake.lake.folder import IGNORED_NAMES, SNAPSHOT_RECORD, SNAPSHOTS, LakeFolder, SnapshotRecord
 from graphlake.lake.inventory import Inventory, refuse_links
 from graphlake.lake.replacing import replace_folder
 from graphlake.lake.state import LakeState
@@ -18,21 +18,21 @@ def lake_to_read(path: str | os.PathLike[str], snapshot: str | None = None) -> L
     lake = LakeFolder.existing(path)
     if snapshot is None:
         return lake
-    if not (folder := _folder_of(lake, snapshot)).stamp():
+    if not (folder := _folder_of(lake, snapshot)).snapshot_record():
         raise _no_such(lake, snapshot)
     return LakeFolder.existing(folder.root)
 
 
-def stamps_in(lake: LakeFolder) -> dict[str, Stamp | None]:
+def list_snapshots(lake: LakeFolder) -> dict[str, SnapshotRecord | None]:
     """By name. None for one whose making or deleting was interrupted."""
-    names = (name for name in lake.storage.children(f"{lake.root}/{SNAPSHOTS}") if name not in LITTER)
-    return {name: _folder_of(lake, name).stamp() for name in names if _NAME.fullmatch(name)}
+    names = (name for name in lake.storage.children(f"{lake.root}/{SNAPSHOTS}") if name not in IGNORED_NAMES)
+    return {name: _folder_of(lake, name).snapshot_record() for name in names if _NAME.fullmatch(name)}
 
 
-def keep(state: LakeState, name: str) -> LakeFolder:
+def take_snapshot(state: LakeState, name: str) -> LakeFolder:
     """The caller holds the lock."""
     lake, kept = state.lake, _folder_of(state.lake, name)
-    if kept.stamp():
+    if kept.snapshot_record():
         raise GraphlakeError(f"There is a snapshot {name} already. Choose another name, or delete it first.")
     _require_complete(state)
     refuse_links(lake, f"{lake.root}/{SNAPSHOTS}", 0)
@@ -48,16 +48,18 @@ def keep(state: LakeState, name: str) -> LakeFolder:
             lake.storage.write(kept.root + path.removeprefix(lake.root), lake.storage.read(path))
     renew_card(LakeState(kept))
     lake.storage.remove(scratch)
-    kept.save(STAMP, Stamp(datetime.now(UTC).replace(microsecond=0), state.version), with_checksum=False)
+    kept.save(
+        SNAPSHOT_RECORD, SnapshotRecord(datetime.now(UTC).replace(microsecond=0), state.version), with_checksum=False
+    )
     return kept
 
 
-def delete(lake: LakeFolder, name: str) -> None:
+def delete_snapshot(lake: LakeFolder, name: str) -> None:
     """The caller holds the lock."""
     if not lake.storage.exists((folder := _folder_of(lake, name)).root):
         raise _no_such(lake, name)
     refuse_links(lake, f"{lake.root}/{SNAPSHOTS}", 1)
-    lake.storage.remove(folder.private(STAMP))
+    lake.storage.remove(folder.private(SNAPSHOT_RECORD))
     lake.storage.remove(folder.root)
 
 
@@ -82,5 +84,5 @@ def _folder_of(lake: LakeFolder, name: str) -> LakeFolder:
 
 
 def _no_such(lake: LakeFolder, name: str) -> GraphlakeError:
-    whole = [each for each, stamp in stamps_in(lake).items() if stamp]
+    whole = [each for each, record in list_snapshots(lake).items() if record]
     return GraphlakeError(f"{lake.root} has no snapshot {name}. It has: {', '.join(whole) or 'none'}.")

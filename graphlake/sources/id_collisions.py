@@ -14,10 +14,9 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from graphlake.lake.settings import Source
 from graphlake.sources.catalog import CollectionFiles, SourceFile
 from graphlake.sources.scan import Scan
-from graphlake.storage import is_under, is_url, storage_for
+from graphlake.storage import is_url, storage_for
 
 PossibleIds = Callable[[str], Sequence[str]]
 """Gives the ids that the file at a path may have.
@@ -27,14 +26,14 @@ has the whole path.
 """
 
 
-class Namesakes:
+class IdChooser:
     """Chooses the ids of one collection's files, before they are reconciled."""
 
-    def __init__(self, scan: Scan, remembered: Sequence[Source], possible_ids: PossibleIds, allow_delete: bool) -> None:
-        self._scan, self._remembered, self._allow_delete = scan, remembered, allow_delete
+    def __init__(self, scan: Scan, possible_ids: PossibleIds, allow_delete: bool) -> None:
+        self._scan, self._allow_delete = scan, allow_delete
         self._possible_ids, self._names_in = cache(possible_ids), cache(_names_in)
 
-    def told_apart(self, files: CollectionFiles) -> CollectionFiles:
+    def with_chosen_ids(self, files: CollectionFiles) -> CollectionFiles:
         """Return the same files under their chosen ids. The catalog's `copies` are all that may turn out to be one."""
         catalog, held = files.catalog, files.held
         found_paths = {file.path for file in files.found}
@@ -118,7 +117,7 @@ class Namesakes:
         return file.path not in found_paths and not self._scan.is_gone(file.path)
 
     def _can_be_read(self, file: SourceFile) -> bool:
-        return any(is_under(file.path, source.path) for source in self._remembered) and self._is_there(file)
+        return self._scan.is_followed(file.path) and self._is_there(file)
 
     def _is_there(self, file: SourceFile) -> bool:
         folder, name = posixpath.split(file.blob.file or file.path)
