@@ -8,7 +8,7 @@ from graphlake.assets.check_results import Result
 from graphlake.assets.lineage import Lineage
 from graphlake.assets.resource import access_in
 from graphlake.assets.results import column_schema, verdict_of
-from graphlake.engine.builder import Build
+from graphlake.engine.build import Build
 from graphlake.engine.checks import named_findings
 from graphlake.engine.recheck import StateCheck, TableCheck, recheck, recorded_findings
 from graphlake.engine.registry import StageGraph

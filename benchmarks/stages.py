@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def cpu_by_stage(source: Path, lake: Path) -> dict[str, float]:
-    """From a run in one process, because stages overlap in a parallel one. None shares a pass with the others."""
+    """Measure a run in one process, because stages overlap in a parallel one."""
     from graphlake.engine.session import open_session
     from graphlake.engine.update_plan import Update
     from graphlake.engine.workers import Workers
@@ -17,7 +17,6 @@ def cpu_by_stage(source: Path, lake: Path) -> dict[str, float]:
 
     with open_session(LakeFolder.at(lake), load_registry(), Update([str(source)]), Workers(1)) as session:
         for collection, stages in session.due():
-            session.expect(collection, ())
             for stage in stages:
                 started = time.process_time()
                 session.build(stage, collection).raise_if_failed()

@@ -69,5 +69,5 @@ def main(context: click.Context) -> None:
     collect_garbage_rarely()
     # Its threads spin while NumPy loads, and nothing here uses them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if context.invoked_subcommand in ("run", "demo"):  # Arrow reads this as it loads, and workers may be forks.
+    if context.invoked_subcommand in ("run", "demo"):  # Arrow reads this as it loads. The driver may run shards too.
         os.environ.update(KEEP_FREED_ARROW_MEMORY)

@@ -38,9 +38,9 @@ def unique_key(table: Table) -> Check:
     return Check(table, "unique_key", f"No two rows share ({', '.join(table.key)}).", partial(_repeated_keys, table))
 
 
-def findings_in(files: Files, checks: Iterable[Check], decoded: Decoded | None = None) -> dict[str, list[str]]:
+def findings_in(files: Files, checks: Iterable[Check]) -> dict[str, list[str]]:
     """By the key of each check that found something. Warnings are kept whole, so that they can be counted."""
-    with ShardReader(files, decoded or Decoded(most_columns=8)) as shard:
+    with ShardReader(files, Decoded(most_columns=8)) as shard:
         findings = {c.key: list(islice(c.find(shard), _MOST_FAULTS if c.blocking else None)) for c in checks}
     return {key: found for key, found in findings.items() if found}
 

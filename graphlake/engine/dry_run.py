@@ -21,7 +21,7 @@ from graphlake.engine.sourcing import SourceNotes, ingest_sources, notes_of
 from graphlake.engine.stage import Shard, Task
 from graphlake.engine.staging import unfinished_publications
 from graphlake.engine.update_plan import Update, UpdatePlan
-from graphlake.engine.workers import Work, Workers
+from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import refuse_misleading_path, stray_files
@@ -72,12 +72,12 @@ def _add_ingest(result: Forecast, update_plan: UpdatePlan, collection: str, work
     its_format, planner = update_plan.registry.format_of[collection], update_plan.planner(collection)
     plan, before = planner.plan(its_format), graphs_by_file(update_plan.state, its_format, collection)
     after: dict[Key, FileGraphs] = {}
-    all_notes = [(record.split, notes_of(record)) for record in plan.reusable.values()]
+    all_notes = [(record.split, notes_of(record)) for record in plan.records.values()]
     for split, notes in all_notes:
         after |= {(split, id_): before[split, id_] for id_ in notes.held if (split, id_) in before}
-    shards = [shard for fingerprint, shard in plan.shards.items() if fingerprint not in plan.reusable]
-    work = [Work(partial(_try_ingest, its_format, collection, shard), shard.size) for shard in shards]
-    for shard, (notes, counts) in zip(shards, workers.start(f"{collection}: dry run", work).collect(), strict=True):
+    shards, try_ingest = plan.due.values(), partial(_try_ingest, its_format, collection)
+    tried = workers.map(f"{collection}: dry run", try_ingest, [((shard,), shard.size) for shard in shards])
+    for shard, (notes, counts) in zip(shards, tried, strict=True):
         after |= {(shard.split, id_): FileGraphs(version, counts[id_]) for id_, version in notes.held.items()}
         all_notes.append((shard.split, notes))
     result.changes += Changes.between(before, after)

@@ -10,7 +10,7 @@ from graphlake.engine.planner import Planner
 from graphlake.engine.rejections import REJECTED_FILES
 from graphlake.engine.stage import Stage
 from graphlake.engine.update_plan import UpdatePlan
-from graphlake.engine.workers import Work, Workers
+from graphlake.engine.workers import Workers
 from graphlake.lake.manifest import ShardRecord
 from graphlake.lake.schema import Table
 from graphlake.lake.splits import NO_SPLIT
@@ -102,9 +102,6 @@ def _checked_shards(planner: Planner, stage: Stage, checks: Sequence[Check], wor
     planned = () if stage.reads_sources else planner.plan(stage).shards.values()
     inputs = {(shard.split, shard.name): shard.inputs for shard in planned}
     shards = state.shards(planner.collection, manifest.tables)
-    work = [
-        Work(partial(findings_in, {**inputs.get((shard.split, shard.name), {}), **shard.paths}, checks), shard.size)
-        for shard in shards
-    ]
-    found = workers.start(f"{planner.collection}: checks", work).collect()
+    calls = [(({**inputs.get((s.split, s.name), {}), **s.paths},), s.size) for s in shards]
+    found = workers.map(f"{planner.collection}: checks", partial(findings_in, checks=checks), calls)
     return [ShardRecord(shard.split, shard.name, "", {}, each) for shard, each in zip(shards, found, strict=True)]

@@ -2,18 +2,19 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 
-from graphlake.engine.builder import Build, Builder
+from graphlake.engine.build import Build
 from graphlake.engine.changes import Changes, graphs_by_file
 from graphlake.engine.format import Format
 from graphlake.engine.observer import Observer
+from graphlake.engine.publishing import publish
 from graphlake.engine.registry import Registry
 from graphlake.engine.repair import repaired
+from graphlake.engine.scheduler import Scheduler
 from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Stage
 from graphlake.engine.staging import remove_retired
-from graphlake.engine.superseding import has_superseded_tables, supersede_old_recipes
+from graphlake.engine.superseding import has_superseded_tables
 from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
@@ -34,11 +35,15 @@ Due = Iterator[tuple[str, list[Stage]]]
 
 
 class Session:
+    """A session builds the stages that it is asked for, under one hold of the lock and from one scan of the sources.
+
+    `graphlake run` asks it what is `due`. Dagster's steps tell it what to `expect`, and then call `build`.
+    """
+
     def __init__(self, update_plan: UpdatePlan, workers: Workers, observer: Observer) -> None:
         self.lake, self.update_plan, self.workers, self._observer = update_plan.lake, update_plan, workers, observer
+        self.scheduler = Scheduler(update_plan, workers, self._publish)
         self._succeeded: dict[tuple[str, Stage], bool] = {}
-        self._ingested: dict[str, Build] = {}
-        self._builders: dict[str, Builder] = {}
         self._remembered: set[str] = set()
         self._has_saved_update_plan = False
         self.changes = Changes()
@@ -49,7 +54,7 @@ class Session:
         return bool(self._succeeded) and all(self._succeeded.values())
 
     def due(self) -> Due:
-        """All that brings the lake up to date. A current collection is left alone."""
+        """Start to read the sources of all stale collections, and yield the stages to build in each, smallest first."""
         update_plan = self.update_plan
         stale = update_plan.stale()
         self.save_update_plan()
@@ -62,7 +67,7 @@ class Session:
         for collection in order:
             self.expect(collection, stale[collection])
             if (its_format := update_plan.registry.format_of[collection]) in stale[collection]:
-                self._builder(collection).start_ahead(its_format)
+                self.scheduler.start(its_format, collection)
         for collection in order:
             yield from self._to_report(collection, stale[collection])
         yield from self.left_behind(order)
@@ -78,35 +83,35 @@ class Session:
                 self._observer.warn(warning)
 
     def expect(self, collection: str, stages: Collection[Stage]) -> None:
-        """Say which stages will be built, so that they can share their work."""
-        self._builder(collection).expect(stages)
+        """Say which stages will be built, so that the workers can begin each as soon as its inputs are published."""
+        self.scheduler.expect(collection, stages)
 
     def left_behind(self, tried: Sequence[str] = ()) -> Due:
-        """Collections that must follow the others, so that no table has two schemas or mixes rows of two recipes."""
+        """Yield the collections that must follow the others, so that no table mixes two schemas or two recipes."""
         for collection in self.update_plan.state.collections:
-            if (
-                collection not in tried
-                and collection in self.update_plan.registry.stage_graphs
-                and self._is_behind(collection)
-            ):
+            is_known = collection in self.update_plan.registry.stage_graphs
+            if is_known and collection not in tried and self._is_behind(collection):
                 yield from self._to_report(collection, self.update_plan.planner(collection).stale_stages())
 
     def build(self, stage: Stage, collection: str) -> Build:
-        """Bring a stage's tables up to date in a collection. If checks fail, the result says so."""
+        """Bring a stage's tables up to date in a collection. If checks fail, the result has `failures`.
+
+        Raises:
+            GraphlakeError: A table that the stage reads is missing, damaged or out of date.
+            Exception: Whatever planning, a shard or publishing raised, even if that was before this call.
+        """
         self._succeeded[collection, stage] = False
         self._remember(collection)
-        self._keep_workers_busy()
-        build = self._ingest(collection) if isinstance(stage, Format) else self._builder(collection).build(stage)
+        self.scheduler.finish(stage, collection)
+        build = self.scheduler.result(stage, collection)
         if not build.failures:
-            if isinstance(stage, Format) and not any(self._reading_ahead().values()):
-                self._builder(collection).start_passes(ahead=False)
             self._fill_unused_tables(collection)
             self._succeeded[collection, stage] = True
             self._update_related(stage, collection)
         return build
 
     def remove_table(self, name: str) -> None:
-        """One that a stage derived which this session does not know."""
+        """Remove a derived table that no loaded stage declares. Raises GraphlakeError for any other name."""
         state, declared = self.update_plan.state, {table.name for table in self.update_plan.registry.tables}
         derived = {
             table.name: table
@@ -123,55 +128,40 @@ class Session:
             if stage := state.writer_of(collection, name):
                 state.save(collection, stage, state.manifests(collection)[stage].without({name}))
 
-    def _keep_workers_busy(self) -> None:
-        """Once all files are read, the collections whose turn has not come go on too."""
-        ahead = self._reading_ahead()
-        for collection in () if any(ahead.values()) else ahead:
-            with suppress(GraphlakeError):  # Its own turn meets the same error.
-                if not self._ingest(collection).failures:
-                    self._builders[collection].start_passes(ahead=True)
-
-    def _reading_ahead(self) -> dict[str, bool]:
-        """By each collection whose ingest has begun and is not published, whether the workers are still at it."""
-        started = {name: each.ahead(self.update_plan.registry.format_of[name]) for name, each in self._builders.items()}
-        return {name: not pending.is_done() for name, pending in started.items() if pending}
-
-    def _ingest(self, collection: str) -> Build:
-        """Once for a session, since the sources are scanned once."""
-        if collection not in self._ingested:
-            its_format = self.update_plan.registry.format_of[collection]
-            before = self.update_plan.planner(collection).manifest(its_format)
-            graphs_before = graphs_by_file(self.update_plan.state, its_format, collection)
-            build = self._ingested[collection] = self._builder(collection).build(its_format)
-            changes = Changes.between(graphs_before, graphs_by_file(self.update_plan.state, its_format, collection))
-            self.changes += changes
-            self._observer.note(f"{collection}: {changes}.")
-            notes = [notes for _, notes in notes_in(build.manifest)]
-            waiting = {quarantine.name for each in notes for quarantine in each.quarantines}
-            for quarantine in (quarantine for _, each in notes_in(before) for quarantine in each.quarantines):
-                if quarantine.name not in waiting and not build.failures:
-                    self.lake.storage.remove(quarantine.folder(self.lake))
-            warnings = [warning for each in notes for warning in each.warnings if build.executed]
-            for warning in warnings[:_MOST_WARNINGS]:
-                self._observer.warn(warning)
-            if warnings[_MOST_WARNINGS:]:
-                self._observer.warn(f"{len(warnings) - _MOST_WARNINGS:,} more files have such warnings.")
-        return self._ingested[collection]
+    def _publish(self, build: Build) -> None:
+        """Publish a build whose shards are done. If it read the sources, also tell what changed in them."""
+        state, stage, collection = build.state, build.stage, build.collection
+        if not isinstance(stage, Format):
+            publish(self.update_plan, build)
+            return
+        before, graphs_before = state.manifests(collection).get(stage.name), graphs_by_file(state, stage, collection)
+        publish(self.update_plan, build)
+        changes = Changes.between(graphs_before, graphs_by_file(state, stage, collection))
+        self.changes += changes
+        self._observer.note(f"{collection}: {changes}.")
+        notes = [notes for _, notes in notes_in(build.manifest)]
+        waiting = {quarantine.name for each in notes for quarantine in each.quarantines}
+        for quarantine in (quarantine for _, each in notes_in(before) for quarantine in each.quarantines):
+            if quarantine.name not in waiting and not build.failures:
+                self.lake.storage.remove(quarantine.folder(self.lake))
+        warnings = [warning for each in notes for warning in each.warnings] if build.executed else []
+        for warning in warnings[:_MOST_WARNINGS]:
+            self._observer.warn(warning)
+        if len(warnings) > _MOST_WARNINGS:
+            self._observer.warn(f"{len(warnings) - _MOST_WARNINGS:,} more files have such warnings.")
 
     def _update_related(self, stage: Stage, collection: str) -> None:
-        for related in (name for name in stage.related_collections(collection) if name != collection):
+        """Build the stage again in the collections that must agree with this one, unless their own run is to come."""
+        for related in stage.related_collections(collection):
             planner = self.update_plan.planner(related)
-            if stage not in planner.stage_graph.stages or not planner.manifest(stage):
+            if related == collection or stage not in planner.stage_graph.stages or not planner.manifest(stage):
                 continue
-            if (
-                all(map(planner.is_usable, planner.stage_graph.upstream_of(stage)))
-                and not planner.plan(stage).is_current
-            ):
-                with suppress(GraphlakeError):  # One that is not ready for it gets there with its own next run.
-                    self._builder(related).build(stage)
+            has_inputs = all(map(planner.is_usable, planner.stage_graph.upstream_of(stage)))
+            if has_inputs and self.scheduler.is_ready(stage, related) and not planner.plan(stage).is_current:
+                self.scheduler.finish(stage, related)
 
     def _to_report(self, collection: str, stages: list[Stage]) -> Due:
-        """The stages; and after one has failed, those of the rest that are not behind it."""
+        """Yield the stages. After one of them has failed, yield those of the rest that do not depend on it."""
         stage_graph = self.update_plan.registry.stage_graphs[collection]
         if not (rest := [stage for stage in stages if stage in stage_graph.stages]):
             self._fill_unused_tables(collection)  # That is not worth a run of its own.
@@ -179,13 +169,11 @@ class Session:
             yield collection, rest
             if not (blocked := {stage for stage in rest if self._succeeded.get((collection, stage)) is False}):
                 return
-            for stage in rest:
-                if not blocked.isdisjoint(stage_graph.upstream_of(stage)):
-                    blocked.add(stage)
+            blocked.update(*map(stage_graph.downstream_of, blocked))
             rest = [stage for stage in rest if stage not in blocked and (collection, stage) not in self._succeeded]
 
     def _is_behind(self, collection: str) -> bool:
-        """Whether it has a table in an earlier shape or recipe, while another collection has it in the present one."""
+        """Whether a collection has a table in an earlier shape or recipe, while another has it in the present one."""
         state = self.update_plan.state
         if has_superseded_tables(self.update_plan.planner(collection)):
             return True
@@ -206,22 +194,16 @@ class Session:
             self._remembered.add(collection)
 
     def _fill_unused_tables(self, collection: str) -> None:
-        builder = self._builder(collection)
-        for filler in builder.planner.stage_graph.fillers:
-            if not builder.planner.plan(filler).is_current:
-                builder.build(filler)
-
-    def _builder(self, collection: str) -> Builder:
-        if collection not in self._builders:
-            split = self.update_plan.registry.format_of[collection].usual_split
-            supersede = partial(supersede_old_recipes, self.update_plan, collection)
-            self._builders[collection] = Builder(self.update_plan.planner(collection), self.workers, split, supersede)
-        return self._builders[collection]
+        planner = self.update_plan.planner(collection)
+        for filler in planner.stage_graph.fillers:
+            if not planner.plan(filler).is_current:
+                self.scheduler.finish(filler, collection)
+                self.scheduler.result(filler, collection)
 
 
 @contextmanager
 def locked(lake: LakeFolder, observer: Observer) -> Iterator[None]:
-    """Wait for other runs."""
+    """Hold the lake's lock, after waiting for other runs."""
     refuse_links_in_bookkeeping(lake)
     with lake.lock(lambda: observer.warn(f"Waiting for another run on {lake.root} to end.")):
         try:
@@ -242,14 +224,22 @@ def create_if_absent(lake: LakeFolder, observer: Observer) -> None:
 def open_session(
     lake: LakeFolder, registry: Registry, request: Update, workers: Workers, observer: Observer | None = None
 ) -> Iterator[Session]:
+    """Take the lake's lock, finish or repair what earlier runs left, and yield a session for this request.
+
+    At its end the workers stop, and the dataset card is renewed.
+    """
     observer = observer or Observer()
     refuse_misleading_path(lake)
     with locked(lake, observer), workers:
         state = repaired(lake, registry, observer.warn)
+        session = Session(UpdatePlan(state, registry, request, observer, workers.warm_up), workers, observer)
         try:
-            yield Session(UpdatePlan(state, registry, request, observer, workers.warm_up), workers, observer)
+            yield session
         except Exception:
             with suppress(GraphlakeError, OSError):  # A failed run has published some tables too, and has its error.
                 renew_card(state, registry.public_tables)
             raise
+        finally:
+            for failure in session.scheduler.unreported_failures():
+                observer.warn(failure)
         renew_card(state, registry.public_tables)

@@ -1,6 +1,5 @@
 """How a stage is declared: what to compute, apart from where it runs and how it is published."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -140,13 +139,6 @@ class Stage:
     @cached_property
     def all_checks(self) -> list[Check]:
         return [*(unique_key(table) for table in self.public_tables), *self.checks]
-
-    @cached_property
-    def pickled(self) -> bytes:
-        """For workers. With hundreds of columns, doing this for each shard would cost more than a small one."""
-        import cloudpickle
-
-        return zlib.compress(cloudpickle.dumps(self), 1)
 
     def fingerprint(self, collection: str, shard: Shard, options: Mapping[str, object]) -> str:
         version = (self.version, self.code.digest) if self.code.digest else self.version

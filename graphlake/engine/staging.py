@@ -1,8 +1,10 @@
-"""Where a stage's finished shards wait, and how they become the collection's tables.
+"""Where a build's finished shards wait, and how they become the collection's tables.
 
+A *checkpoint* is the record of a finished shard, saved beside its staged files. An interrupted run resumes from these.
 Writing `commit.json` is the point of no return: whoever holds the lock next carries out the rest.
 """
 
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,10 +16,13 @@ from graphlake.lake.parquet import ShardWriter
 from graphlake.lake.replacing import remove_folder, replace_folder
 from graphlake.lake.schema import Table
 from graphlake.lake.state import LakeState, StoredFile
+from graphlake.util.digest import digest_of
 
 
 @dataclass(frozen=True)
 class Staging:
+    """The staging folder of one stage in one collection holds its new files until they are published."""
+
     lake: LakeFolder
     stage_name: str
     collection: str
@@ -33,27 +38,31 @@ class Staging:
     def path_of(self, table: str, file: FileRecord) -> str:
         return f"{self.folder}/{table}/{file.name}"
 
-    def save_receipt(self, name: str, record: ShardRecord) -> None:
-        self.lake.save(f"{self._name}/{_receipt_file(name)}", record, durable=False)
+    def save_checkpoint(self, tables: Sequence[Table], record: ShardRecord) -> None:
+        [name] = _checkpoint_names(tables, [record.fingerprint])
+        self.lake.save(f"{self._name}/{name}", record, durable=False)
 
-    def finished_shards(self, names: set[str]) -> dict[str, ShardRecord]:
-        """What an interrupted run left whole, of the shards with these receipts."""
+    def checkpoints(self, tables: Sequence[Table], fingerprints: Iterable[str]) -> dict[str, ShardRecord]:
+        """Return the records of those of these shards that an interrupted run left whole, by fingerprint."""
         finished = {}
-        for receipt in set(map(_receipt_file, names)).intersection(self.lake.storage.children(self.folder)):
-            with suppress(DamagedRecordError):
-                record = self.lake.load(f"{self._name}/{receipt}", ShardRecord)
-                if record and all(
-                    StoredFile(self.path_of(*file), file[1]).is_intact() for file in record.files.items()
-                ):
+        for name in _checkpoint_names(tables, fingerprints).intersection(self.lake.storage.children(self.folder)):
+            with suppress(DamagedRecordError):  # A power cut may leave half a checkpoint. Its shard runs again.
+                record = self.lake.load(f"{self._name}/{name}", ShardRecord)
+                if record and all(self._is_intact(table, file) for table, file in record.files.items()):
                     finished[record.fingerprint] = record
         return finished
 
+    def _is_intact(self, table: str, file: FileRecord) -> bool:
+        return StoredFile(self.path_of(table, file), file).is_intact()
+
     def stage_placeholder(self, table: Table, split: str) -> FileRecord:
+        """Write the file without rows that lets readers open a table which would otherwise have none."""
         output = ShardWriter(self.folder, split, None)
         output.start(table, table.schema.empty_table())
         return output.finish()[table.name]
 
     def publish(self, state: LakeState, manifest: Manifest) -> None:
+        """Commit a manifest, and make the collection's folders hold its files."""
         self.lake.storage.make_durable(self.folder, ".parquet")
         self.lake.save(f"{self._name}/commit.json", manifest)
         self._carry_out(state, manifest)
@@ -89,9 +98,10 @@ class Staging:
         storage.remove(self.folder)
 
 
-def _receipt_file(name: str) -> str:
-    """It holds the format version, so that files staged in an earlier format are never published."""
-    return f"{name}.{FORMAT_VERSION}.json"
+def _checkpoint_names(tables: Sequence[Table], fingerprints: Iterable[str]) -> set[str]:
+    """The names cover the columns and the lake's format, so that files staged in another shape are never published."""
+    signatures = [table.signature for table in tables]
+    return {f"{digest_of(fingerprint, signatures)}.{FORMAT_VERSION}.json" for fingerprint in fingerprints}
 
 
 def unfinished_publications(lake: LakeFolder) -> list[Staging]:
@@ -99,7 +109,7 @@ def unfinished_publications(lake: LakeFolder) -> list[Staging]:
 
 
 def settled(lake: LakeFolder) -> LakeState:
-    """The lake in this release's format, with every publication finished. The caller holds the lock."""
+    """Bring a lake to this release's format, and finish every publication. The caller holds the lock."""
     migrate(lake)
     state = LakeState(lake)
     for staging in unfinished_publications(lake):

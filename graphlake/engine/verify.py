@@ -15,7 +15,7 @@ from graphlake.engine.repair import unmigrated
 from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Task
 from graphlake.engine.update_plan import Update, UpdatePlan
-from graphlake.engine.workers import Work, Workers
+from graphlake.engine.workers import Workers
 from graphlake.errors import BadFileError
 from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.lake.inventory import Inventory, stray_files
@@ -102,7 +102,7 @@ def _compare_with_sources(update_plan: UpdatePlan, collection: str, workers: Wor
         {file.key: file for file in update_plan.stored_catalog(collection).files},
     )
     stored = {(shard.split, shard.name): shard for shard in update_plan.state.shards(collection, manifest.tables)}
-    work = {}
+    calls = {}
     for record, (split, notes) in zip(manifest.shards, notes_in(manifest), strict=True):
         files = []
         for file, version in ((sources[split, graph_id], version) for graph_id, version in notes.held.items()):
@@ -114,8 +114,9 @@ def _compare_with_sources(update_plan: UpdatePlan, collection: str, workers: Wor
                 files.append(file)
         shard = stored.get((split, record.name))
         if files and shard and faults.keys().isdisjoint(file.path for file in shard.files.values()):
-            work[split, record.name] = Work(partial(_compare, its_format, collection, shard, files), shard.size)
-    results = dict(zip(work, workers.start(f"{collection}: verify", list(work.values())).collect(), strict=True))
+            calls[split, record.name] = (shard, files), shard.size
+    compare = partial(_compare, its_format, collection)
+    results = dict(zip(calls, workers.map(f"{collection}: verify", compare, list(calls.values())), strict=True))
     for result in results.values():
         verdict.problems += result.problems
         verdict.not_compared += result.not_compared

@@ -1,26 +1,30 @@
-"""Where shards run: in this process, on a pool of local ones, or on any other executor."""
+"""Where the calls of a batch run.
 
-import functools
-import gc
-import importlib
+The *driver* is the process that holds the lake's lock, plans and publishes. It sends calls to one *executor* of local
+worker processes, which loky starts afresh and without running the user's script. `cluster.py` puts Dask in its place.
+With a single worker there is no executor, and the driver makes each call itself when it needs the result.
+"""
+
+import itertools
+import logging
 import os
-import pickle
-import signal
+import queue
 import sys
 import threading
-import time
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future
-from dataclasses import dataclass
-from multiprocessing.connection import Connection
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, Self, TypeVar
 
-from graphlake.engine.meter import Meter, Relay, relayed, report_to
+from graphlake.engine.batch import Batch, Calls
 from graphlake.engine.observer import Observer
+from graphlake.engine.worker_process import call_in_worker, load_libraries, prepare_worker
 from graphlake.errors import GraphlakeError
-from graphlake.util.process import WORKER_ENVIRONMENT, collect_garbage_rarely, freeze_new_imports, keep_freed_memory
+from graphlake.util.process import WORKER_ENVIRONMENT
 from graphlake.util.progress import listening
 
 T = TypeVar("T")
@@ -29,40 +33,18 @@ T = TypeVar("T")
 _COST_OF_A_FILE, _WORTH_A_PROCESS = 100 << 10, 12 << 20
 
 
-@dataclass(frozen=True)
-class Work(Generic[T]):
-    call: Callable[[], T]
-    """Must survive pickling, and may be called twice."""
-    size: int
-    instead: Callable[[], T] | None = None
-    """Called in this process if the work does not fit in memory."""
-
-    def give_up(self, label: str, error: BaseException) -> T:
-        if self.instead:
-            return self.instead()
-        raise GraphlakeError(
-            f"{label}: a shard does not fit in a worker's memory, or its workers died for another reason. "
-            "Finished shards are kept; run again with more memory for each worker."
-        ) from error
-
-
-class Pending(Generic[T]):
-    """Work that has begun."""
-
-    def __init__(self, collect: Callable[[], list[T]], is_done: Callable[[], bool] = lambda: True) -> None:
-        self.collect = functools.cache(collect)
-        """Waits for the results, which come in the order given."""
-        self.is_done = is_done
-
-
 class Workers:
-    """The pool starts at its first use, and serves every stage and collection of a run."""
+    """The workers of a run serve all its stages and collections. They start at their first use."""
 
     def __init__(self, count: int | None = None, observer: Observer | None = None) -> None:
         self._count, self._most = count, sys.maxsize
         self._observer = observer or Observer()
-        self._pool: tuple[Executor, Relay] | None = None
-        self._unfinished: set[Future[Any]] = set()
+        self._executor: Any = None
+        self._held_back: list[Batch[Any]] = []
+        self._sent: dict[int, tuple[Batch[Any], int, Any]] = {}
+        """The batch, index and future of each call whose outcome is not recorded yet, by its ticket, oldest first."""
+        self._tickets = itertools.count(1)
+        self._ended: queue.SimpleQueue[int] = queue.SimpleQueue()
 
     def __enter__(self) -> Self:
         return self
@@ -71,80 +53,111 @@ class Workers:
         self._stop()
 
     def expect(self, files: int, size: int) -> None:
-        """Of all the sources to work on. A process takes a second to start, so little work gets few."""
+        """Say how many source files and bytes there are. A process takes a second to start, so little work gets few."""
         self._most = 1 + (files * _COST_OF_A_FILE + size) // _WORTH_A_PROCESS
 
     def warm_up(self, files: int, size: int) -> None:
-        """For so much work that it may need every core, have the workers load their libraries meanwhile."""
-        if self._count != 1 and not self._pool and files * _COST_OF_A_FILE + size > 8 * _WORTH_A_PROCESS:
+        """Start the workers during the scan, if it is about to read so much that the run may need every core."""
+        if self._count != 1 and not self._executor and files * _COST_OF_A_FILE + size > 8 * _WORTH_A_PROCESS:
             for _ in range(self._size):
-                self._running_pool()[0].submit(_load_libraries)
+                self._running_executor().submit(load_libraries)
 
-    def start(self, label: str, work: Sequence[Work[T]], *, ahead: bool = False) -> Pending[T]:
-        """Begin, largest first.
-
-        Work that is needed now does not queue behind work that was started `ahead`: this process does it.
-        """
-        if not work:
-            return Pending(list)
-        is_done_here = self._count == 1 or (bool(self._unfinished) and not ahead)
-        if not is_done_here:
-            self._running_pool()
-        advance = self._observer.begin(label, sum(piece.size for piece in work))
-        meters = [Meter(piece.size, advance) for piece in work]
-        if is_done_here:
-            return Pending(lambda: [_run_here(label, *each) for each in zip(work, meters, strict=True)], lambda: False)
-        largest_first = sorted(range(len(work)), key=lambda index: -work[index].size)
-        futures = {index: self._submit(work[index], meters[index]) for index in largest_first}
-        collect = functools.partial(self._collect, label, work, futures, meters)
-        return Pending(collect, lambda: all(future.done() for future in futures.values()))
-
-    def _collect(
-        self, label: str, work: Sequence[Work[T]], futures: dict[int, Future[T]], meters: list[Meter]
+    def map(
+        self, label: str, function: Callable[..., T], calls: Calls, if_out_of_memory: Callable[..., T] | None = None
     ) -> list[T]:
-        # One killed worker breaks the whole pool. What was running then gets a try alone, and the rest a new pool.
-        hopeless: set[int] = set()
+        """Submit a batch, wait for it, and return what `Batch.results` returns."""
+        batch = self.submit(label, function, calls)
+        self.wait(batch)
+        return batch.results(if_out_of_memory)
 
-        def has_broken(index: int) -> bool:
-            return index not in hopeless and isinstance(futures[index].exception(), BrokenExecutor)
+    def submit(
+        self, label: str, function: Callable[..., T], calls: Calls, *, may_run_in_driver: bool = False
+    ) -> Batch[T]:
+        """Begin to call a function with each of these arguments, largest first.
 
-        while broken := list(filter(has_broken, futures)):
-            for place, index in enumerate(broken):
-                futures[index] = self._submit(work[index], meters[index])
-                if place < self._size and has_broken(index):
-                    hopeless.add(index)
-        self._unfinished.difference_update(futures.values())
-        if any(isinstance(future.exception(), pickle.PicklingError) for future in futures.values()):
-            raise GraphlakeError(
-                f"{label} cannot be sent to workers: its function uses a global that cannot be pickled, such as an "
-                "open file. Make that inside the function, or run with --workers 1."
-            )
-        return [
-            piece.give_up(label, error)
-            if isinstance(error := futures[index].exception(), MemoryError | BrokenExecutor)
-            else futures[index].result()
-            for index, piece in enumerate(work)
-        ]
+        Args:
+            label: What progress bars and errors call this work.
+            function: It must survive pickling, and may be called twice with the same arguments.
+            calls: The arguments and the size of each call.
+            may_run_in_driver: The calls need not queue behind work that keeps every worker busy. The driver may make
+                them itself then, when it waits for them.
+        """
+        batch = Batch(label, function, calls, self._observer, may_run_in_driver=may_run_in_driver)
+        self._held_back.append(batch)
+        self._dispatch()
+        return batch
 
-    def _submit(self, piece: Work[T], meter: Meter) -> Future[T]:
-        def submit() -> Future[T]:
-            pool, relay = self._running_pool()
-            return pool.submit(_in_worker, piece.call, relay.number_for(meter))
+    def wait(self, batch: Batch[Any], when_any_is_done: Callable[[], None] = lambda: None) -> None:
+        """Return when a batch is done. Meanwhile, record the outcomes of all batches, and tell when one is done."""
+        while not (batch.is_done and self._ended.empty()):
+            if batch.waiting and self._ended.empty():
+                self._call_in_driver(batch, batch.waiting.popleft())
+                continue
+            ticket = self._next_ended()
+            if ticket in self._sent:  # Otherwise its executor broke, and it has been sent again under a new ticket.
+                other = self._sent[ticket][0]
+                self._receive(ticket)
+                self._dispatch()
+                if other.is_done:
+                    when_any_is_done()
 
+    def _dispatch(self) -> None:
+        for batch in self._held_back:
+            while batch.waiting and not self._is_held_back(batch):
+                self._send(batch, batch.waiting.popleft())
+        self._held_back = [batch for batch in self._held_back if batch.waiting]
+
+    def _is_held_back(self, batch: Batch[Any]) -> bool:
+        if self._count == 1:
+            return True
+        if not batch.may_run_in_driver or len(self._sent) < self._size:
+            return False
+        last_in_the_queue, _, _ = next(reversed(self._sent.values()))
+        return not last_in_the_queue.may_run_in_driver
+
+    def _call_in_driver(self, batch: Batch[Any], index: int) -> None:
         try:
-            future = submit()
-        except BrokenExecutor:
-            self._stop()
-            future = submit()
+            with listening(partial(batch.report_progress, index)):
+                outcome = batch.function(*batch.arguments[index])
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # They hold the shard's arrays.
+            outcome = error
+        batch.record(index, outcome)
 
-        def finished(future: Future[T]) -> None:
-            self._unfinished.discard(future)
-            if not future.cancelled() and not future.exception():
-                meter(1)
+    def _send(self, batch: Batch[Any], index: int) -> int:
+        ticket = next(self._tickets)
+        try:
+            future = self._future_of(ticket, batch, index)
+        except (GraphlakeError, BrokenExecutor) as error:  # These take the way of an error that the call meets later.
+            future = Future()
+            future.set_exception(error)
+        self._sent[ticket] = batch, index, future
+        future.add_done_callback(lambda _: self._ended.put(ticket))
+        return ticket
 
-        self._unfinished.add(future)
-        future.add_done_callback(finished)
-        return future
+    def _future_of(self, ticket: int, batch: Batch[Any], index: int) -> Any:
+        return self._running_executor().submit(call_in_worker, ticket, batch.pickled_function, batch.arguments[index])
+
+    def _next_ended(self) -> int:
+        return self._ended.get()
+
+    def _receive(self, ticket: int) -> None:
+        if isinstance(self._sent[ticket][2].exception(), BrokenExecutor):
+            self._recover()
+        else:
+            batch, index, future = self._sent.pop(ticket)
+            batch.record(index, future.exception() or future.result())
+
+    def _recover(self) -> None:
+        """One killed worker breaks the whole executor. Try each call that was running alone, and then send the rest."""
+        lost, self._sent = list(self._sent.values()), {}
+        self._stop()
+        for place, (batch, index, _) in enumerate(lost):
+            ticket = self._send(batch, index)
+            if place < self._size and isinstance(error := self._sent[ticket][2].exception(), BrokenExecutor):
+                del self._sent[ticket]
+                self._stop()
+                batch.record(index, MemoryError(str(error)))
 
     @property
     def _size(self) -> int:
@@ -152,68 +165,34 @@ class Workers:
 
         return self._count or min(self._most, int(loky.cpu_count()))
 
-    def _running_pool(self) -> tuple[Executor, Relay]:
-        if self._pool is None:
+    def _running_executor(self) -> Any:
+        if not self._executor:
             import loky
-
-            from graphlake.engine.forking import ForkWhileSafe
 
             # loky replaces a worker that has grown by 300 MB, and warns of a leak. But one large graph does that, and
             # replacing the worker is just what gives the memory back.
             warnings.filterwarnings("ignore", "A worker (was restarted|stopped) while some jobs", module="loky")
-            arguments = os.getpid(), (relay := Relay()).writer
-            pool = loky.ProcessPoolExecutor(
-                self._size,
-                context=ForkWhileSafe(),
-                initializer=_prepare_worker,
-                initargs=arguments,
-                env=WORKER_ENVIRONMENT,
+            from_workers, self._to_driver = Pipe(duplex=False)
+            arguments = os.getpid(), self._to_driver, logging.getLogger("graphlake").getEffectiveLevel()
+            self._executor = loky.ProcessPoolExecutor(
+                self._size, initializer=prepare_worker, initargs=arguments, env=WORKER_ENVIRONMENT
             )
-            pool.submit(bool)  # That starts them all, before the relay or a progress bar has a thread.
-            relay.start()
-            self._pool = pool, relay
-        return self._pool
+            self._relay = threading.Thread(target=self._relay_messages, args=[from_workers], daemon=True)
+            self._relay.start()
+        return self._executor
+
+    def _relay_messages(self, from_workers: Connection) -> None:
+        with from_workers, suppress(EOFError, OSError):
+            while True:
+                match from_workers.recv():
+                    case (logger, level, text):
+                        logging.getLogger(logger).log(level, "%s", text)
+                    case (ticket, share) if call := self._sent.get(ticket):
+                        call[0].report_progress(call[1], share)
 
     def _stop(self) -> None:
-        if self._pool is not None:
-            self._pool[0].shutdown(kill_workers=True)  # type: ignore[call-arg]
-            self._pool[1].writer.close()
-            self._pool = None
-
-
-def _run_here(label: str, piece: Work[T], meter: Meter) -> T:
-    try:
-        with listening(meter):
-            result = piece.call()
-    except MemoryError as error:
-        traceback.clear_frames(error.__traceback__)
-        result = piece.give_up(label, error)
-    meter(1)
-    return result
-
-
-def _prepare_worker(parent: int, progress: Connection) -> None:
-    def follow_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    report_to(progress)
-    collect_garbage_rarely()
-    gc.freeze()  # Walking what a fork has inherited would copy it.
-    keep_freed_memory()
-    os.environ.update(WORKER_ENVIRONMENT)
-    os.nice(3)  # What the parent does is serial, so it must not wait for a core.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent answers for all.
-    threading.Thread(target=follow_parent, daemon=True).start()
-
-
-def _in_worker(call: Callable[[], T], number: int) -> T:
-    result = relayed(call, number)
-    freeze_new_imports()
-    return result
-
-
-def _load_libraries() -> None:
-    for module in ("graphlake.engine.order", "numba"):
-        importlib.import_module(module)
+        if self._executor:
+            self._executor.shutdown(kill_workers=True)
+            self._to_driver.close()
+            self._relay.join(timeout=1)  # It passes on the last messages. A plugin's child may keep the pipe open.
+            self._executor = None

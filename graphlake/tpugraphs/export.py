@@ -3,12 +3,11 @@
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import IO
 
 from numpy.lib import format as npy
 
-from graphlake.engine.workers import Work, Workers
+from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError, LakeChangedError
 from graphlake.hlo.collections import HLO_COLLECTIONS, PROGRAMS
 from graphlake.hlo.graph_arrays import configs_per_chunk
@@ -56,11 +55,11 @@ def export_lake(
                 targets.append(target := _path_of(folder, collection, graph_id))
                 if not all(map(_is_file_name, _names_of(collection, graph_id))):
                     renamed.append(f"No file can be named after {graph_id}, so it is in {target}")
-            work.append(Work(partial(_export_shard, shard.paths, collection, folder, pruned), shard.size))
+            work.append(((shard.paths, collection, folder, pruned), shard.size))
     if not targets:
         raise GraphlakeError(f"{lake.root} holds no TPU graphs{' of ' + ', '.join(only) if only else ''} to export.")
     _refuse_to_destroy(lake, out, targets, overwrite)
-    workers.start("export", work).collect()
+    workers.map("export", _export_shard, work)
     for note in renamed:
         warn(note)
     return len(targets)

@@ -1,4 +1,3 @@
-import functools
 import os
 import pickle
 import signal
@@ -10,8 +9,7 @@ import pytest
 
 from graphlake.engine import cluster as cluster_module
 from graphlake.engine.cluster import ClusterError, ClusterWorkers
-from graphlake.engine.order import ShardOrder
-from graphlake.engine.workers import Work
+from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.manifest import ShardRecord
@@ -35,7 +33,7 @@ def dask_setup(worker, finish=parquet.OpenFile.finish):
 @contextmanager
 def no_shards_in_this_process():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ShardOrder, "__call__", lambda task: pytest.fail("the driver ran a shard"))
+        patch.setattr(Workers, "_call_in_driver", lambda *_: pytest.fail("the driver ran a shard"))
         yield
 
 
@@ -84,12 +82,14 @@ def test_the_resource_takes_a_scheduler_and_urls_and_no_rows_travel(bucket, clus
 def test_equal_calls_are_each_run_and_errors_come_back(cluster, tmp_path):
     cluster.add_worker()
     with workers_of(cluster, tmp_path) as workers:
-        ahead = workers.start("same", [Work(lambda: uuid.uuid4(), 1)] * 2, ahead=True)
-        assert len({*workers.start("same", [Work(uuid.uuid4, 1)] * 2).collect(), *ahead.collect()}) == 4
+        earlier = workers.submit("same", lambda: uuid.uuid4(), [((), 1)] * 2)
+        later = workers.map("same", uuid.uuid4, [((), 1)] * 2)
+        workers.wait(earlier)
+        assert len({*earlier.results(), *later}) == 4
         with pytest.raises(FileNotFoundError, match="absent"):
-            workers.start("failing", [Work((tmp_path / "absent").read_text, 1)]).collect()
+            workers.map("failing", (tmp_path / "absent").read_text, [((), 1)])
         with pytest.raises(RuntimeError, match="RecursionError"):
-            workers.start("failing", [Work(functools.partial(exec, "def f(): f()\nf()", {}), 1)]).collect()
+            workers.map("failing", exec, [(("def f(): f()\nf()", {}), 1)])
 
 
 def test_a_worker_that_does_not_see_the_lake_or_the_source_is_caught(cluster, tmp_path):
@@ -118,7 +118,7 @@ def test_a_worker_that_does_not_see_the_lake_or_the_source_is_caught(cluster, tm
 def test_a_worker_with_other_code_is_caught(cluster, tmp_path, preload, message):
     worker = cluster.add_worker(preload)
     with workers_of(cluster, tmp_path) as workers, pytest.raises(ClusterError, match=message):
-        workers.start("any", [Work(int, 1)]).collect()
+        workers.map("any", int, [((), 1)])
     assert worker.poll() is None
 
 
@@ -131,10 +131,10 @@ def test_a_scheduler_without_workers_and_then_a_lost_one_end_the_run(cluster, tm
     monkeypatch.undo()
     cluster.add_worker()
     with workers_of(cluster, tmp_path) as workers:
-        pending = workers.start("any", [Work(functools.partial(time.sleep, 600), 1)])
+        batch = workers.submit("any", time.sleep, [((600,), 1)])
         cluster.scheduler.kill()
         with pytest.raises(ClusterError, match="Lost the Dask scheduler"):
-            pending.collect()
+            workers.wait(batch)
 
 
 def test_an_unreachable_scheduler_is_named(tmp_path, monkeypatch):
@@ -151,7 +151,7 @@ def test_a_shard_that_kills_its_workers_fails(tmp_path, monkeypatch):
     with Cluster(tmp_path) as cluster, workers_of(cluster, tmp_path) as workers:
         cluster.add_worker()
         with pytest.raises(GraphlakeError, match="workers died"):
-            workers.start("fatal", [Work(functools.partial(os._exit, 1), 1)]).collect()
+            workers.map("fatal", os._exit, [((1,), 1)])
 
 
 def test_workers_and_a_scheduler_exclude_each_other():

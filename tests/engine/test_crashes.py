@@ -8,7 +8,6 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -17,7 +16,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from graphlake.engine.workers import Work, Workers
+from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.parquet_file import OpenFile
 from graphlake.storage import local
@@ -153,13 +152,12 @@ def test_a_killed_worker_is_replaced_once(tmp_path):
         if not marker.exists():
             (tmp_path / "died").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return "done"
+        return marker.name
 
     with Workers(2) as workers:
-        work = [Work(partial(die_unless, tmp_path / "died"), 2), Work(lambda: "other", 1)]
-        assert workers.start("work", work).collect() == ["done", "other"]
+        assert workers.map("work", die_unless, [((tmp_path / "died",), 2), ((tmp_path,), 1)]) == ["died", tmp_path.name]
         with pytest.raises(GraphlakeError, match="does not fit in a worker's memory"):
-            workers.start("work", [Work(partial(die_unless, tmp_path / "never"), 1)]).collect()
+            workers.map("work", die_unless, [((tmp_path / "never",), 1)])
 
 
 def test_two_runs_at_once(source, tmp_path):

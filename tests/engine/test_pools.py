@@ -1,17 +1,12 @@
-"""Small shards share derived files and one pass. Nobody who reads the lake can tell."""
-
-from collections import Counter
-from dataclasses import replace
+"""Small shards share derived files. Nobody who reads the lake can tell."""
 
 import numpy as np
 import pytest
 
 from graphlake import Lake, LakeChangedError
 from graphlake.engine import pools
-from graphlake.engine.registry import Registry
-from graphlake.lake.parquet import ShardReader
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
-from tests.lakes import STAGES, assert_same_tables, build, graphlake, save
+from tests.lakes import assert_same_tables, build, graphlake, save
 
 
 @pytest.fixture
@@ -66,20 +61,3 @@ def test_a_graph_stays_readable_until_its_own_rows_change(source, tmp_path):
     build(source, lake, options={"keep_unused_inputs": True})
     with pytest.raises(LakeChangedError):
         len(data["2"].node_ids)
-
-
-def test_a_pass_decodes_a_file_once_and_runs_each_stage_once(source, tmp_path, monkeypatch):
-    reads, calls, read = Counter(), Counter(), ShardReader._read
-
-    def counting(reader, table, columns):
-        reads[table.name] += "is_root" in (columns or table.schema.names)
-        return read(reader, table, columns)
-
-    def counted(stage):
-        return replace(stage, execute=lambda task: calls.update([stage.name]) or stage.execute(task))
-
-    monkeypatch.setattr(ShardReader, "_read", counting)
-    record = build(source / "layout", tmp_path / "lake", stages=Registry(map(counted, STAGES.stages)))
-    assert reads["nodes"] == reads["pruned_nodes"] == 1
-    assert calls == {stage: count for (_, stage), count in record.executed.items()}
-    assert not list(tmp_path.glob("lake/_graphlake/staging/*/*"))

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from graphlake.engine.observer import Observer
-from graphlake.engine.workers import Work, Workers
+from graphlake.engine.workers import Workers
 from graphlake.tpugraphs.synthetic import layout_graph
 from graphlake.util.progress import report_share
 from tests.lakes import build, only_stages, save
@@ -34,5 +34,5 @@ def test_progress_arrives_while_the_work_lasts(tmp_path, count):
         return seen.exists()
 
     with Workers(count, Watcher()) as workers:
-        assert workers.start("work", [Work(work, 100)]).collect() == [True]
+        assert workers.map("work", work, [((), 100)]) == [True]
     assert steps == [25, 75]

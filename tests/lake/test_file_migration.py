@@ -22,6 +22,7 @@ from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.lake.inventory import Inventory, stray_files
 from graphlake.lake.state import LakeState
+from graphlake.util.digest import digest_of
 from tests.faults import Killed, fail_from
 from tests.lakes import build, graph_ids, only_stages
 from tests.readers import assert_fastparquet_agrees, delta_columns, misread_by_fastparquet
@@ -180,8 +181,12 @@ def test_a_migration_of_files_that_version_3_left_half_done_is_finished(lake):
 
 def test_files_that_the_older_release_only_staged_are_not_published(lake):
     staging = Staging(LakeFolder.at(lake.with_name("killed")), "ingest", "tile-custom")
-    [receipt] = Path(staging.folder).glob("*.json")
-    assert staging.finished_shards({receipt.stem}) == {}
+    [checkpoint] = Path(staging.folder).glob("*.json")
+    fingerprint = json.loads(checkpoint.read_text())["fingerprint"]
+    tables = INGEST.named("ingest").writes
+    # This is the name that the older release would have given it, had its tables had today's columns.
+    checkpoint.rename(checkpoint.with_stem(digest_of(fingerprint, [table.signature for table in tables])))
+    assert staging.checkpoints(tables, [fingerprint]) == {}
 
 
 @pytest.mark.integration

@@ -157,7 +157,7 @@ def test_an_old_torch_is_given_no_file_to_unpickle(models, demo_lake, tmp_path, 
 
 def test_collections_that_were_pruned_differently_share_no_model(tmp_path, monkeypatch):
     # Earlier releases let an option reach only some collections, and such lakes are still read.
-    monkeypatch.setattr("graphlake.engine.session.supersede_old_recipes", lambda *_: None)
+    monkeypatch.setattr("graphlake.engine.publishing.supersede_old_recipes", lambda *_: None)
     lake = lake_of(tmp_path, {(name, "train", "a"): layout_graph(0) for name in (LAYOUT, "layout-nlp-default")})
     build(tmp_path / "source", tmp_path / "lake", options={"keep_unused_inputs": True}, only=[LAYOUT])
     with pytest.raises(GraphlakeError, match="pruned with different options"):
