@@ -1,16 +1,23 @@
-"""Streaming the members of a zip file. ISA-L and libdeflate inflate them, several times faster than `zipfile`."""
+"""Reading the members of a zip file, never unpacking more than was asked for.
+
+The standard library reads the directory, and the members in bzip2 and lzma. ISA-L and libdeflate inflate the deflated
+ones, several times faster than `zipfile`.
+"""
 
 import errno
 import stat
 import struct
 import zipfile
-from typing import IO, Protocol
+from collections.abc import Callable
+from functools import partial
+from typing import IO, Any
 
 import deflate
 import msgspec
 from isal import igzip_lib
 
 from graphlake.errors import BadFileError
+from graphlake.storage.window import window
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DIRECTORY_ENTRY = b"PK\x01\x02"
@@ -26,6 +33,8 @@ _SMALL_BYTES = 1 << 21
 
 
 class ZipMember(msgspec.Struct, frozen=True, array_like=True):
+    """What a zip directory says of one member. That is enough to read it without the directory."""
+
     name: str
     header_offset: int
     packed_size: int
@@ -38,6 +47,7 @@ class ZipMember(msgspec.Struct, frozen=True, array_like=True):
 
 
 def zip_members(file: IO[bytes]) -> list[ZipMember]:
+    """Read a zip file's directory. Raises BadFileError if it is no zip file or is damaged."""
     try:
         with zipfile.ZipFile(file) as archive:
             infos = archive.infolist()
@@ -64,7 +74,7 @@ def zip_members(file: IO[bytes]) -> list[ZipMember]:
 
 
 def data_offset(file: IO[bytes], member: ZipMember) -> int:
-    """Where a member's packed bytes start. Refuses one that cannot be read, or cannot be what it claims."""
+    """Return where a member's packed bytes start. Raises BadFileError if it is unreadable or claims too much."""
     if member.is_encrypted or member.method not in _BEST_RATIOS:
         raise BadFileError(f"{member.name} is encrypted, or compressed by a method other than deflate, bzip2 and lzma")
     if member.size > member.packed_size * _BEST_RATIOS[member.method]:
@@ -73,14 +83,14 @@ def data_offset(file: IO[bytes], member: ZipMember) -> int:
 
 
 def verify_name(file: IO[bytes], member: ZipMember) -> None:
-    """No checksum covers a name, but it is stored twice."""
+    """Raise BadFileError if a member's name is damaged. No checksum covers a name, but it is stored twice."""
     name = file.read(_local_lengths(file, member)[0])
     if member.name not in (name.decode(errors="replace"), name.decode("cp437")):
         raise _corrupt(member, "its name is damaged")
 
 
 def _local_lengths(file: IO[bytes], member: ZipMember) -> tuple[int, int]:
-    """Of the name and the extra field in the member's own header. Leaves the file at the name."""
+    """Return the lengths of the name and the extra field in the member's own header. Leave the file at the name."""
     if not 0 <= member.header_offset <= file.seek(0, 2) - _LOCAL_HEADER.size - member.packed_size:
         raise _corrupt(member, "it lies outside the file")
     file.seek(member.header_offset)
@@ -91,7 +101,7 @@ def _local_lengths(file: IO[bytes], member: ZipMember) -> tuple[int, int]:
 
 
 def small_member(file: IO[bytes], member: ZipMember) -> memoryview | None:
-    """A small deflated member, verified, in one step. None for any other: a stream reads it or says what is wrong."""
+    """Inflate and verify a small deflated member in one step. For any other, return None, and use a stream."""
     if member.method != zipfile.ZIP_DEFLATED or max(member.size, member.packed_size) > _SMALL_BYTES:
         return None
     file.seek(data_offset(file, member))
@@ -103,29 +113,25 @@ def small_member(file: IO[bytes], member: ZipMember) -> memoryview | None:
     return memoryview(content).toreadonly() if is_intact else None
 
 
-class _Decompressor(Protocol):
-    @property
-    def needs_input(self) -> bool: ...
-
-    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
-
-
 class MemberStream:
-    """One member's bytes, in order. Several streams may share a file."""
+    """One member's bytes, read in order and verified. Several streams may share a file.
+
+    Raises:
+        BadFileError: The member cannot be read, or is not what the zip directory claims. So may every `read`.
+    """
 
     def __init__(self, file: IO[bytes], member: ZipMember) -> None:
-        self._file, self._member = file, member
-        self._position = data_offset(file, member)
-        self._end = self._position + member.packed_size
-        self._crc = 0
+        self._member, self._crc = member, 0
         self.remaining = member.size
+        """How many bytes have not been read yet."""
+        packed = window(file, data_offset(file, member), member.packed_size)
         try:
-            self._decompressor, self._data_error = self._start()
+            self._read_some, self._data_error = _unpacker(packed, member)
         except ImportError as error:
             raise BadFileError(f"{member.name} needs the module {error.name}, which this Python lacks") from error
 
     def read(self, size: int) -> bytes:
-        """Exactly `size` bytes. The read that reaches the end verifies the checksum."""
+        """Return exactly `size` bytes. The read that reaches the end verifies the checksum."""
         if size > self.remaining:
             raise _corrupt(self._member, "it ends early")
         parts, missing = [], size
@@ -139,49 +145,54 @@ class MemberStream:
             raise _corrupt(self._member, "it fails its CRC check")
         return data
 
-    def _start(self) -> tuple[_Decompressor | None, type[Exception]]:
-        """The method's decompressor, and what that raises for bad data. Python may be built without bz2 and lzma."""
-        if self._member.method == zipfile.ZIP_DEFLATED:
-            return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE), igzip_lib.IsalError
-        if self._member.method == zipfile.ZIP_BZIP2:
-            import bz2
-
-            return bz2.BZ2Decompressor(), OSError
-        if self._member.method == zipfile.ZIP_LZMA:
-            import lzma
-
-            try:
-                bits, claimed = _LZMA_HEADER.unpack(self._packed(_LZMA_HEADER.size))
-                # The dictionary is allocated at once, and need not be larger than the content.
-                sizes = {
-                    "lc": bits % 9,
-                    "lp": bits // 9 % 5,
-                    "pb": bits // 45,
-                    "dict_size": min(claimed, self.remaining),
-                }
-                return lzma.LZMADecompressor(
-                    lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_LZMA1, **sizes}]
-                ), lzma.LZMAError
-            except (struct.error, lzma.LZMAError) as error:
-                raise _corrupt(self._member, "its lzma header is damaged") from error
-        return None, EOFError
-
     def _some(self, most: int) -> bytes:
-        if self._decompressor is None:
-            return self._packed(most)
-        packed = self._packed(_READ_BYTES) if self._decompressor.needs_input else b""
         try:
-            return self._decompressor.decompress(packed, most)
+            data = self._read_some(most)
         except (self._data_error, EOFError) as error:
+            if getattr(error, "errno", None):  # bz2 raises OSError for bad data too, but without a number.
+                raise
             raise _corrupt(self._member, "it cannot be inflated") from error
-
-    def _packed(self, most: int) -> bytes:
-        self._file.seek(self._position)
-        data = self._file.read(min(most, self._end - self._position))
         if not data:
             raise _corrupt(self._member, "it ends early")
-        self._position += len(data)
         return data
+
+
+def _unpacker(packed: IO[bytes], member: ZipMember) -> tuple[Callable[[int], bytes], type[Exception]]:
+    """Return a function that unpacks at most so many bytes, and what it raises for bad data.
+
+    `zipfile` will not do here. It unpacks all that it has read of a bzip2 or lzma member, whatever size the member
+    claims, and a few hundred bytes can hold a gigabyte. The imports wait, since Python may be built without them.
+    """
+    if member.method == zipfile.ZIP_DEFLATED:
+        inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
+        return partial(_inflate_some, inflater, packed), igzip_lib.IsalError
+    if member.method == zipfile.ZIP_BZIP2:
+        import bz2
+
+        return bz2.open(packed).read1, OSError
+    if member.method == zipfile.ZIP_LZMA:
+        import lzma
+
+        try:
+            bits, dictionary_size = _LZMA_HEADER.unpack(packed.read(_LZMA_HEADER.size))
+            options = {"id": lzma.FILTER_LZMA1, "lc": bits % 9, "lp": bits // 9 % 5, "pb": bits // 45}
+            # The dictionary is allocated at once, and need not be larger than the content.
+            options["dict_size"] = min(dictionary_size, member.size)
+            return lzma.open(packed, format=lzma.FORMAT_RAW, filters=[options]).read1, lzma.LZMAError
+        except (struct.error, lzma.LZMAError) as error:
+            raise _corrupt(member, "its lzma header is damaged") from error
+    return packed.read, EOFError
+
+
+def _inflate_some(inflater: Any, packed: IO[bytes], most: int) -> bytes:
+    """Inflate at least one byte and at most `most`, or none if the packed bytes have run out."""
+    data = b""
+    while not data:
+        more = packed.read(_READ_BYTES) if inflater.needs_input else b""
+        if inflater.needs_input and not more:
+            break
+        data = inflater.decompress(more, most)
+    return data
 
 
 def _corrupt(member: ZipMember, how: str) -> BadFileError:

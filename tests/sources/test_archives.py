@@ -1,6 +1,7 @@
 """What is read from archives, what is passed over with a warning, and what that takes of scratch space."""
 
 import bz2
+import errno
 import gzip
 import io
 import lzma
@@ -10,6 +11,7 @@ import struct
 import subprocess
 import tarfile
 import tempfile
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -282,3 +284,33 @@ def test_bzip2_and_lzma_stream_with_the_same_guards(method):
         except BadFileError:
             refused += 1
     assert refused > 20
+
+
+@pytest.mark.parametrize("method", OTHER_METHODS)
+def test_a_member_that_holds_more_than_it_claims_is_not_unpacked(method):
+    lying = bytearray(zipped({"m": bytes(16 << 20)}, method))
+    struct.pack_into("<I", lying, lying.rindex(b"PK\x01\x02") + 24, 100)
+    tracemalloc.start()
+    try:
+        with pytest.raises(BadFileError, match="CRC"):
+            streamed(lying, 999)
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, *OTHER_METHODS])
+def test_a_failing_disk_is_not_taken_for_a_corrupt_member(method):
+    class FailingFile(io.BytesIO):
+        is_broken = False
+
+        def read(self, size=-1):
+            if self.is_broken:
+                raise OSError(errno.EIO, "the disk failed")
+            return super().read(size)
+
+    file = FailingFile(zipped({"m": b"text"}, method))
+    stream = MemberStream(file, zip_members(file)[0])
+    file.is_broken = True
+    with pytest.raises(OSError, match="the disk failed"):
+        stream.read(4)
