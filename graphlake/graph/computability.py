@@ -7,7 +7,7 @@ import numpy as np
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.reach import Reach, reach
 from graphlake.util.arrays import Ints, Mask
-from graphlake.util.kernel import kernel
+from graphlake.util.kernel import graph_kernel
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def computability(dependencies: Adjacency, missing: Mask, needed: Ints | None = 
     return Computability(computable, missing, failed.select(from_last <= lacking[failed.sources]))
 
 
-@kernel
+@graph_kernel
 def _spread(offsets: Ints, dependants: Ints, missing: Mask, lacking: Ints, computable: Mask, stack: Ints) -> None:
     height = 0
     for node in range(len(computable)):

@@ -5,7 +5,7 @@ import numpy as np
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.lifetimes import Access, Memory
 from graphlake.util.arrays import Ints
-from graphlake.util.kernel import kernel
+from graphlake.util.kernel import graph_kernel
 
 
 def depths(dependencies: Adjacency, order: Ints) -> Ints:
@@ -26,7 +26,7 @@ def command_depths(memory: Memory) -> Ints:
     return depths(Adjacency.of(num_commands, command[depends], command[earlier[depends]]), np.arange(num_commands))
 
 
-@kernel
+@graph_kernel
 def _deepen(offsets: Ints, targets: Ints, order: Ints, depth: Ints) -> None:
     for node in order:
         for edge in range(offsets[node], offsets[node + 1]):

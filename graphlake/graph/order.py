@@ -4,7 +4,7 @@ import numpy as np
 
 from graphlake.graph.adjacency import Adjacency
 from graphlake.util.arrays import Ints
-from graphlake.util.kernel import kernel
+from graphlake.util.kernel import graph_kernel
 
 _NEW, _OPEN, _DONE = 0, 1, 2
 
@@ -32,7 +32,7 @@ def topological_order(dependencies: Adjacency) -> Ints:
     return ordered
 
 
-@kernel
+@graph_kernel
 def _walk(offsets: Ints, targets: Ints, next_edge: Ints, state: Ints, path: Ints, order: Ints) -> tuple[int, int]:
     """Depth-first search. On meeting a node that is still on the path, returns the path's length and that node."""
     placed = 0

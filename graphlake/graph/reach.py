@@ -6,7 +6,7 @@ import numpy as np
 
 from graphlake.graph.adjacency import Adjacency
 from graphlake.util.arrays import Ints, Mask
-from graphlake.util.kernel import kernel
+from graphlake.util.kernel import graph_kernel
 
 UNREACHED = -1
 
@@ -38,7 +38,7 @@ def reach(edges: Adjacency, seeds: Mask) -> Reach:
     return Reach(hops, previous)
 
 
-@kernel
+@graph_kernel
 def _search(offsets: Ints, targets: Ints, hops: Ints, previous: Ints, queue: Ints) -> None:
     head = tail = 0
     for node in range(len(hops)):

@@ -1,4 +1,8 @@
-"""Records as JSON that shows damage, even if it still parses: one changed letter could cost a graph its rows."""
+"""Records as JSON with a checksum, which shows damage even if the text still parses.
+
+One changed letter in a manifest could cost a graph its rows. The checksum is the object's first field, and covers the
+bytes of the others. Its key is part of the lake's format.
+"""
 
 from typing import TypeVar
 
@@ -11,17 +15,15 @@ T = TypeVar("T")
 
 
 def encode(record: object, *, with_checksum: bool = True) -> bytes:
-    """An object gets a digest of its fields as the first of them."""
+    """Return a record as JSON. Only an object with fields can have a checksum."""
     content = msgspec.json.encode(record)
-    return (
-        _OPENING + _checksum(content[1:]) + b'",' + content[1:]
-        if with_checksum and content.startswith(b'{"')
-        else content
-    )
+    if with_checksum and content.startswith(b'{"'):
+        return _OPENING + _checksum(content[1:]) + b'",' + content[1:]
+    return content
 
 
 def decode(content: bytes, record_type: type[T]) -> T:
-    """Raises ValueError."""
+    """Read a record, with or without a checksum. Raises ValueError if it is damaged or of another type."""
     if content.startswith(_OPENING):
         checksum, _, fields = content.removeprefix(_OPENING).partition(b'",')
         if checksum != _checksum(fields):

@@ -1,10 +1,17 @@
-"""Compiled loops."""
+"""*Kernels*: loops over arrays that Numba compiles to machine code.
+
+The machine code is kept in Numba's cache, in a folder that only this user can write. Even with a full cache, Numba
+takes most of a second to start. So it is imported only when a kernel is first called, and small graphs are walked
+without it.
+"""
 
 import functools
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
 
 from graphlake.util.arrays import Array
 from graphlake.util.kernel_cache import drop_damaged, save_checksums
@@ -13,17 +20,13 @@ from graphlake.util.user_folders import folder_for_code
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# The last release whose private parts `_load_without_the_compiler` was tested with.
-_KNOWN_NUMBA = (0, 68)
-
 _configuring_numba = threading.Lock()
+_elements_left_to_interpret = 200_000
+"""Python gets through this many array elements in a fraction of the time that Numba takes to start."""
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile a function with Numba at its first call, and keep the machine code on disk if there is a safe place.
-
-    Commands that run no kernel thus never import Numba. The price is that one kernel cannot call another.
-    """
+    """Compile a function with Numba at its first call. One kernel cannot call another."""
 
     @functools.cache
     def compiled(*, keep: bool) -> Callable[P, R]:
@@ -39,60 +42,60 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
+def graph_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Make a kernel that runs as plain Python for as long as the process has had too little work to start Numba for.
+
+    The function's time must be linear in the size of its arrays. Its integers must never overflow, because Numba widens
+    them and NumPy does not. A walk over a graph meets both conditions, and a hash function does not.
+    """
+    compiled = kernel(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        global _elements_left_to_interpret
+        _elements_left_to_interpret -= sum(each.size for each in args if isinstance(each, np.ndarray))
+        return (function if _elements_left_to_interpret > 0 else compiled)(*args, **kwargs)
+
+    return call
+
+
 def read_only(array: Array) -> Array:
-    """A view for a kernel's input. Numba would compile twice for arrays that are only sometimes writable."""
+    """Return a view for a kernel's input. Numba would compile twice for arrays that are only sometimes writable."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def _compile(function: Callable[P, R], *, keep: bool) -> Callable[P, R]:
+    """Hand a function to Numba. With `keep`, its machine code is cached if there is a safe place for it."""
     import numba
 
+    global _elements_left_to_interpret
+    _elements_left_to_interpret = 0  # Once Numba has started, machine code is the quicker way for any input.
     # Numba takes the folder from a global setting, which the user's own functions share.
     with _configuring_numba:
         chosen, beside_the_code = numba.config.CACHE_DIR, Path(__file__).with_name("__pycache__")
-        folder = folder_for_code(Path(chosen) if chosen else beside_the_code) if keep else None
-        # A folder for each kernel, so that it checks only its own files.
-        numba.config.CACHE_DIR = str(folder / function.__name__) if folder else chosen
+        parent = folder_for_code(Path(chosen) if chosen else beside_the_code) if keep else None
+        # Each kernel has a folder, so that it checks only its own files.
+        folder = parent / function.__name__ if parent else None
+        numba.config.CACHE_DIR = str(folder or chosen)
         try:
-            machine_code: Callable[P, R] = numba.njit(cache=bool(folder), nogil=True)(function)
+            dispatcher: Callable[P, R] = numba.njit(cache=folder is not None, nogil=True)(function)
         finally:
             numba.config.CACHE_DIR = chosen
-    if not folder or numba.config.DISABLE_JIT:
-        return machine_code
-    if numba.version_info.short <= _KNOWN_NUMBA:
-        _load_without_the_compiler(machine_code)
-    return _with_checked_cache(machine_code)
+    return _with_checked_cache(dispatcher, folder) if folder and not numba.config.DISABLE_JIT else dispatcher
 
 
-def _with_checked_cache(dispatcher: Any) -> Callable[..., Any]:
+def _with_checked_cache(dispatcher: Any, folder: Path) -> Callable[..., Any]:
     """Let Numba load only the files that are as it wrote them."""
-    folder = Path(dispatcher.stats.cache_path)
-    # Numba counts here each signature that it had to compile.
-    compiled_signatures = dispatcher.stats.cache_misses
     drop_damaged(folder)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        known = len(compiled_signatures)
+        known = len(dispatcher.signatures)
         try:
             return dispatcher(*args, **kwargs)
         finally:
-            if len(compiled_signatures) > known:
+            if len(dispatcher.signatures) > known:
                 save_checksums(folder)
 
     return call
-
-
-def _load_without_the_compiler(dispatcher: Any) -> None:
-    """Numba sets up all that it can compile before it looks in its cache, which doubles the time to the first call.
-
-    Loops over numbers need only its runtime. If the cache has nothing, the compiler still sets itself up.
-    """
-    from numba.core.runtime import rtsys
-
-    def load(signature: object, context: object) -> object:
-        rtsys.initialize(context)
-        return dispatcher._cache._load_overload(signature, context)
-
-    dispatcher._cache.load_overload = load

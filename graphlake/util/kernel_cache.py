@@ -11,25 +11,27 @@ from graphlake.util.digest import content_digest
 
 def drop_damaged(folder: Path) -> None:
     """Delete each file that has no matching checksum, so that Numba compiles again. Raises OSError."""
-    for path in _cache_files(folder):
-        try:
-            is_intact = _checksum_file(path).read_bytes() == _checksum_of(path)
-        except OSError:
-            is_intact = False
-        if not is_intact:
-            path.unlink(missing_ok=True)
+    for path in _unverified_files(folder):
+        path.unlink(missing_ok=True)
 
 
 def save_checksums(folder: Path) -> None:
-    """For the files that Numba has just written. A checksum that cannot be saved costs only another compilation."""
+    """Save checksums for the files that Numba has just written. One that is not saved only costs a compilation."""
     with suppress(OSError):
-        for path in _cache_files(folder):
+        for path in _unverified_files(folder):
             _checksum_file(path).write_bytes(_checksum_of(path))
 
 
-def _cache_files(folder: Path) -> list[Path]:
-    """Numba's indexes end in .nbi, and its machine code in .nbc."""
-    return list(folder.glob("*.nb[ic]"))
+def _unverified_files(folder: Path) -> list[Path]:
+    """List Numba's indexes (.nbi) and machine code (.nbc) that have no matching checksum."""
+    return [path for path in folder.rglob("*.nb[ic]") if not _is_intact(path)]
+
+
+def _is_intact(path: Path) -> bool:
+    try:
+        return _checksum_file(path).read_bytes() == _checksum_of(path)
+    except OSError:
+        return False
 
 
 def _checksum_file(path: Path) -> Path:
