@@ -60,9 +60,9 @@ def run(
             raise click.UsageError("--workers counts local processes, so it cannot go with --scheduler.")
         scheduler = None
     registry = load_registry(plugins)
-    for collection in (name for name in collections if name not in registry.collections):
+    if unknown := [name for name in collections if name not in registry.collections]:
         raise click.BadParameter(
-            f"{collection!r} is not one of {', '.join(registry.collections)}.", param_hint="--collection"
+            f"{unknown[0]!r} is not one of {', '.join(registry.collections)}.", param_hint="--collection"
         )
     request = Update(
         sources=sources,

@@ -30,6 +30,16 @@ def update_and_report(
     workers: int | None,
     scheduler: str | None = None,
 ) -> None:
+    """Bring a lake up to date, and print a summary.
+
+    Args:
+        workers: How many local worker processes to use. By default, one for each core.
+        scheduler: The address of a Dask scheduler, whose workers replace the local ones.
+
+    Raises:
+        GraphlakeError: A stage failed, a table lags, or a source is away. All else has been published.
+        SystemExit: Files were rejected.
+    """
     started = time.monotonic()
     request.require_sources(lake)
     with (
@@ -66,6 +76,7 @@ def update_and_report(
 
 
 def forecast_and_report(lake: LakeFolder, registry: Registry, request: Update, workers: int | None) -> None:
+    """Print what `update_and_report` would change, and end as it would."""
     request.require_sources(lake)
     with Terminal() as terminal:
         result = forecast(lake, registry, request, Workers(workers, terminal), terminal)
@@ -116,7 +127,7 @@ def _exit_if_amiss(errors: list[str], rejections: list[Rejection]) -> None:
 
 
 def _materialize(session: Session) -> tuple[list[str], list[str]]:
-    """The collections that were updated, and why others failed."""
+    """Run Dagster for each collection that is due. Return those that were updated, and why the others failed."""
     failures, runs = defaultdict[str, list[str]](list), None
     for collection, stages in session.due():
         # Dagster is imported only now: never for an unchanged lake, and otherwise while the workers are busy.
@@ -148,7 +159,8 @@ def _print_summary(lake: LakeFolder, registry: Registry, overview: Overview, *, 
         f"{counted(total('edges'), 'edge')}, {counted(total('configs'), 'config')}."
     )
     examples = [each.example or (each.graphs, "graph_id") for each in registry.formats if with_query]
-    for table, column in [(table.name, column) for table, column in examples if overview.rows[table.name]][:1]:
+    if with_rows := [(table.name, column) for table, column in examples if overview.rows[table.name]]:
+        table, column = with_rows[0]
         query = f"SELECT collection, {column}, count(*) AS n FROM {table} GROUP BY ALL ORDER BY n DESC LIMIT 10"
         option = f"--lake {printable(shlex.quote(lake.root))}"
         click.echo(f'\nTry a query:\n  graphlake sql {option} "{query}"\nor see the lineage:\n  graphlake ui {option}')

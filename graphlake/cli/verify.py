@@ -27,8 +27,8 @@ def verify(as_json: bool, lake: str, workers: int | None, plugins: tuple[str, ..
     from graphlake.registry import load_registry
 
     folder, registry = LakeFolder.existing(lake), load_registry(plugins)
-    with Terminal() as terminal, locked(folder, terminal), Workers(workers, terminal) as pool:
-        verdict = verify_lake(folder, registry, pool)
+    with Terminal() as terminal, locked(folder, terminal), Workers(workers, terminal) as running:
+        verdict = verify_lake(folder, registry, running)
     (_print_json if as_json else _print_text)(verdict)
     if not verdict.is_ok:
         raise SystemExit(1)

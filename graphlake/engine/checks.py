@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.manifest import ShardRecord
-from graphlake.lake.parquet import Decoded, Files, ShardReader
+from graphlake.lake.parquet import Files, ShardReader
 from graphlake.lake.schema import Table
 from graphlake.lake.splits import NO_SPLIT
 from graphlake.sources.catalog import Catalog, load_catalog
@@ -21,6 +21,8 @@ _MOST_FAULTS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Check:
+    """A check looks for faults in the rows that one shard has written to a table."""
+
     table: Table
     name: str
     description: str
@@ -35,18 +37,25 @@ class Check:
 
 
 def unique_key(table: Table) -> Check:
+    """Return the check, which every public table has, that no two rows share a key."""
     return Check(table, "unique_key", f"No two rows share ({', '.join(table.key)}).", partial(_repeated_keys, table))
 
 
 def findings_in(files: Files, checks: Iterable[Check]) -> dict[str, list[str]]:
-    """By the key of each check that found something. Warnings are kept whole, so that they can be counted."""
-    with ShardReader(files, Decoded(most_columns=8)) as shard:
+    """Run checks on a shard's files, and return the findings of each that has any, by its key.
+
+    Only the findings of blocking checks are cut short, so that warnings can be counted.
+    """
+    with ShardReader(files, keep_narrow_tables=True) as shard:
         findings = {c.key: list(islice(c.find(shard), _MOST_FAULTS if c.blocking else None)) for c in checks}
     return {key: found for key, found in findings.items() if found}
 
 
 def named_findings(lake: LakeFolder, collection: str, shards: Iterable[ShardRecord], check: Check) -> list[str]:
-    """As `<split>/<graph>: …` where the source has such a folder, and else as `<graph> (<split>): …`."""
+    """Return what a check found in these shards, with the split of each graph.
+
+    A finding reads `<split>/<graph>: …` where the source has such a folder, and else `<graph> (<split>): …`.
+    """
     found = [(shard.split, finding) for shard in shards for finding in shard.findings.get(check.key, [])]
     files = ((load_catalog(lake, collection) if found else None) or Catalog()).files
     in_folder = {file.key for file in files if file.path.split("/")[-2] == file.split}
@@ -61,7 +70,7 @@ def named_findings(lake: LakeFolder, collection: str, shards: Iterable[ShardReco
 
 
 def first_faults(rows: pa.Table, is_faulty: Mask) -> list[dict[str, object]]:
-    """The first faulty row of each graph, for a check's message."""
+    """Return the first faulty row of each graph, for a check's message."""
     if not is_faulty.any():
         return []
     faulty = rows.filter(is_faulty)

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from graphlake.engine.changes import Changes, FileGraphs, graphs_by_file
+from graphlake.engine.changes import Changes, graphs_by_file
 from graphlake.engine.format import Format
 from graphlake.engine.observer import Observer
 from graphlake.engine.registry import Registry
@@ -28,17 +28,17 @@ from graphlake.lake.inventory import refuse_misleading_path, stray_files
 from graphlake.lake.parquet import ShardReader, ShardWriter
 from graphlake.lake.schema import Table
 from graphlake.lake.state import LakeState
-from graphlake.sources.catalog import Key, Rejection, SourceFile
+from graphlake.sources.catalog import Rejection, SourceFile
 from graphlake.storage.memo import memos_unsaved
 from graphlake.util.text import listed
 
 
 @dataclass
 class Forecast:
-    """What a run would do."""
+    """A forecast says what a run would do to a lake."""
 
     collections: list[str] = field(default_factory=list)
-    """Those that it would update."""
+    """The collections that the run would update."""
     changes: Changes = field(default_factory=Changes)
     num_moved: int = 0
     """How many files it would follow to another name, split or collection."""
@@ -47,7 +47,11 @@ class Forecast:
 
 
 def forecast(lake: LakeFolder, registry: Registry, request: Update, workers: Workers, observer: Observer) -> Forecast:
-    """Raises GraphlakeError if only a run could bring the lake into a state that can be compared with its sources."""
+    """Work out what a request would change.
+
+    Raises:
+        GraphlakeError: Only a run could bring the lake into a state that can be compared with its sources.
+    """
     refuse_misleading_path(lake)
     state = LakeState.of_one_moment(lake)
     strays = stray_files(state, registry.tables)
@@ -70,15 +74,14 @@ def forecast(lake: LakeFolder, registry: Registry, request: Update, workers: Wor
 
 def _add_ingest(result: Forecast, update_plan: UpdatePlan, collection: str, workers: Workers) -> None:
     its_format, planner = update_plan.registry.format_of[collection], update_plan.planner(collection)
-    plan, before = planner.plan(its_format), graphs_by_file(update_plan.state, its_format, collection)
-    after: dict[Key, FileGraphs] = {}
-    all_notes = [(record.split, notes_of(record)) for record in plan.records.values()]
-    for split, notes in all_notes:
-        after |= {(split, id_): before[split, id_] for id_ in notes.held if (split, id_) in before}
-    shards, try_ingest = plan.due.values(), partial(_try_ingest, its_format, collection)
-    tried = workers.map(f"{collection}: dry run", try_ingest, [((shard,), shard.size) for shard in shards])
-    for shard, (notes, counts) in zip(shards, tried, strict=True):
-        after |= {(shard.split, id_): FileGraphs(version, counts[id_]) for id_, version in notes.held.items()}
+    build, before = planner.plan(its_format), graphs_by_file(update_plan.state, its_format, collection)
+    due, try_ingest = build.due.values(), partial(_try_ingest, its_format, collection)
+    tried = workers.map(f"{collection}: dry run", try_ingest, [((shard,), shard.size) for shard in due])
+    all_notes = [(record.split, notes_of(record)) for record in build.records.values()]
+    kept = ((split, id_, version) for split, notes in all_notes for id_, version in notes.held.items())
+    after = Counter({file: before[file] for file in kept})
+    for shard, (notes, counts) in zip(due, tried, strict=True):
+        after.update({(shard.split, id_, version): counts[id_] for id_, version in notes.held.items()})
         all_notes.append((shard.split, notes))
     result.changes += Changes.between(before, after)
     result.rejections += update_plan.intake(collection).catalog.refused
@@ -97,7 +100,7 @@ def _try_ingest(its_format: Format, collection: str, shard: Shard) -> tuple[Sour
 
 
 class _GraphCounter(ShardWriter):
-    """Counts the graphs that are written for each source file, and keeps no row."""
+    """This writer counts the graphs that are written for each source file, and keeps no row."""
 
     def __init__(self, its_format: Format, files: list[SourceFile]) -> None:
         self._format, self._file_ids = its_format, {file.graph_id for file in files}

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from graphlake.engine.planner import Lag, lag_of
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
 from graphlake.engine.sourcing import notes_in
@@ -13,15 +14,15 @@ from graphlake.sources.gaps import SourceGaps, load_gaps
 
 @dataclass
 class Overview:
-    """The tables of a lake, and all that is amiss with them."""
+    """An overview lists the tables of a lake, and all that is amiss with them."""
 
     rows: Counter[str] = field(default_factory=Counter)
-    """By table, like `sizes`."""
+    """The rows of each table. `sizes` has its bytes."""
     sizes: Counter[str] = field(default_factory=Counter)
     source_files: dict[str, Counter[str]] = field(default_factory=dict)
-    """How many have rows in the lake, by collection and split."""
+    """How many source files have rows in the lake, by collection and split."""
     rejections: dict[str, list[Rejection]] = field(default_factory=dict)
-    """By collection."""
+    """The rejected files of each collection."""
     losses: list[str] = field(default_factory=list)
     """Which graphs are set aside, and what to do about it."""
     lagging: dict[str, list[str]] = field(default_factory=dict)
@@ -40,15 +41,15 @@ class Overview:
 
 
 def overview_of(state: LakeState, registry: Registry) -> Overview:
+    """Sum up a lake. This reads no table and scans no source."""
     overview, declared = Overview(gaps=load_gaps(state.lake)), [table.name for table in registry.public_tables]
     stored = state.public_tables()
     for collection in state.collections:
-        edited = tables_of_edited_plugins(state, registry, collection)
         for table in dict.fromkeys(declared + stored):
             if manifest := state.manifest_of(collection, table):
                 overview.rows[table] += manifest.rows(table)
                 overview.sizes[table] += manifest.size(table)
-            if state.lags(collection, table) or table in edited:
+            if lag_of(state, registry.stage_graphs.get(collection), collection, table) not in (None, Lag.VERSION):
                 overview.lagging.setdefault(table, []).append(collection)
         its_format = registry.format_of.get(collection)
         for split, notes in notes_in(state.manifest_of(collection, its_format.graphs.name) if its_format else None):
@@ -67,19 +68,8 @@ def overview_of(state: LakeState, registry: Registry) -> Overview:
     return overview
 
 
-def tables_of_edited_plugins(state: LakeState, registry: Registry, collection: str) -> list[str]:
-    """The tables that were built in a collection by another version of a plugin than the one that is loaded."""
-    manifests, stage_graph = state.manifests(collection), registry.stage_graphs.get(collection)
-    return [
-        table.name
-        for stage in (stage_graph.stages if stage_graph else ())
-        if stage.code.digest and stage.name in manifests and not stage.made(manifests[stage.name])
-        for table in stage.public_tables
-    ]
-
-
 def _tables_of(registry: Registry, collections: set[str]) -> set[str]:
-    """Without those that a format would add to them, were any of its files there."""
+    """Name the tables of these collections, but not those that only the files of an absent format would fill."""
     written = {table for collection in collections for table in registry.stage_graphs[collection].table_names}
     visits = (each.visit for each in registry.formats if each.visit and collections.isdisjoint(each.collections))
     return written - {t.name for visit in visits for t in visit.writes}

@@ -1,6 +1,7 @@
-"""Working out what a collection needs, without changing the lake."""
+"""Working out which tables of a collection lag and which shards are due, without changing the lake."""
 
 from collections.abc import Callable, Mapping
+from enum import StrEnum
 
 from graphlake.engine.build import Build
 from graphlake.engine.format import Format
@@ -8,8 +9,31 @@ from graphlake.engine.registry import StageGraph
 from graphlake.engine.stage import Planning, Stage
 from graphlake.lake.inventory import Inventory
 from graphlake.lake.manifest import Manifest
+from graphlake.lake.schema import Table
 from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import CollectionFiles
+
+
+class Lag(StrEnum):
+    """A table of a collection can be behind in one of these ways."""
+
+    NEVER_BUILT = "never built"
+    INPUTS = "built before its inputs last changed"
+    PLUGIN = "built before its plugin changed"
+    VERSION = "built by another version of its stage"
+    """The rows are sound, so `status` and `verify` see no fault in them. The next run rebuilds them even so."""
+
+
+def lag_of(state: LakeState, stage_graph: StageGraph | None, collection: str, table: str) -> Lag | None:
+    """Say how a table is behind in a collection, if it is. A collection whose format is not loaded has no stages."""
+    if state.lags(collection, table):
+        return Lag.INPUTS if state.writer_of(collection, table) else Lag.NEVER_BUILT
+    manifests = state.manifests(collection)
+    if stage_graph and table in stage_graph.table_names:
+        stage = next(stage for stage in stage_graph.stages if any(each.name == table for each in stage.writes))
+        if stage.name not in manifests or not stage.made(manifests[stage.name]):
+            return Lag.PLUGIN if stage.code.digest else Lag.VERSION
+    return None
 
 
 class Planner:
@@ -69,10 +93,12 @@ class Planner:
     def options_of(self, stage: Stage) -> dict[str, object]:
         return {name: self._options.get(name, default) for name, default in stage.options.items()}
 
+    def lag_of(self, table: Table) -> Lag | None:
+        return lag_of(self.state, self.stage_graph, self.collection, table.name)
+
     def is_usable(self, stage: Stage) -> bool:
         """Whether later stages can be built on what a stage has published."""
-        manifest, lags = self.manifest(stage), self.state.lags(self.collection, stage.writes[0].name)
-        return manifest is not None and stage.made(manifest) and not lags and not self.faults_of(stage)
+        return not self.lag_of(stage.writes[0]) and not self.faults_of(stage)
 
     def stale_stages(self) -> list[Stage]:
         """Return the stages that are not current, and all downstream of them."""

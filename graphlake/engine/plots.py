@@ -15,15 +15,17 @@ _BINS, _MOST_BARS = 8, 15
 
 
 class Plot(NamedTuple):
+    """A plot is a bar chart of one table, which Dagster and the report show for each collection."""
+
     table: str
     name: str
     title: str
     bars: Callable[[ShardReader], Mapping[str, int]]
-    """Given all of a collection's rows."""
+    """Given all of a collection's rows, it returns the height of each bar by its label."""
 
 
 def histogram_of(table: str, column: str, name: str, title: str, show: Callable[[float], str] | None = None) -> Plot:
-    """Of a column's positive values, in bins of equal ratio. `show` names their edges."""
+    """Plot a column's positive values, in bins of equal ratio. `show` names their edges."""
 
     def bars(rows: ShardReader) -> dict[str, int]:
         values = numbers(rows.read(Table(table, "", (), ()), [column]).drop_null(), column)
@@ -42,7 +44,7 @@ def histogram_of(table: str, column: str, name: str, title: str, show: Callable[
 
 
 def commonest_of(table: Table, column: str, name: str, title: str) -> Plot:
-    """How many rows have each of a column's commonest values."""
+    """Plot how many rows have each of a column's commonest values."""
 
     def bars(rows: ShardReader) -> dict[str, int]:
         counts: Counter[str] = Counter()
@@ -56,4 +58,5 @@ def commonest_of(table: Table, column: str, name: str, title: str) -> Plot:
 
 
 def largest(bars: Mapping[str, int]) -> dict[str, int]:
+    """Keep the tallest bars that fit in a chart."""
     return dict(sorted(bars.items(), key=lambda bar: (-bar[1], bar[0]))[:_MOST_BARS]) or {"none": 0}

@@ -1,4 +1,8 @@
-"""Small shards of source files share their derived files, each of which costs the same however few its rows."""
+"""Pooling small shards.
+
+A *pool* is a group of small shards of source files that is one shard of every derived table, because a Parquet file
+costs the same however few its rows.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +18,7 @@ _SMALL, _POOL, _COST_OF_A_SHARD = 1 << 20, 1 << 23, 1 << 16
 
 
 def pooled(shards: list[ShardRecord], tables: Sequence[Table]) -> list[ShardRecord]:
-    """A shard's pool follows from its name, and changes only when its split doubles or halves."""
+    """Give each small shard its pool, which follows from its name and changes only when its split doubles or halves."""
     widths = {table.name: len(table.columns) for table in tables}
     cells = [sum(file.rows * widths[table] for table, file in shard.files.items()) for shard in shards]
     totals: Counter[str] = Counter()

@@ -18,13 +18,13 @@ from graphlake.lake.splits import NO_SPLIT
 
 @dataclass(frozen=True, eq=False)
 class StateCheck:
-    """A check of a collection's state, as manifests and the scan have it. A `Check` reads a shard's rows instead."""
+    """A state check goes by the manifests and the scan of a collection. A `Check` reads a shard's rows instead."""
 
     table: Table
     name: str
     description: str
     find: Callable[[UpdatePlan, str], list[str]]
-    """Given the survey and a collection."""
+    """Given the update plan and a collection, it returns the findings."""
     is_error: bool = False
     """Whether a finding is shown as an error, rather than as a warning."""
     blocking: ClassVar[bool] = False
@@ -34,6 +34,7 @@ TableCheck = Check | StateCheck
 
 
 def state_checks_of(table: Table) -> list[StateCheck]:
+    """Return the checks that a table has beside those of its stage."""
     description = "The table was built from what its inputs now hold, by the present version of its stage."
     checks = [StateCheck(table, "does_not_lag", description, partial(_lag, table), is_error=True)]
     if table.name == REJECTED_FILES.name:
@@ -42,7 +43,7 @@ def state_checks_of(table: Table) -> list[StateCheck]:
 
 
 def recorded_findings(update_plan: UpdatePlan, collection: str, check: TableCheck) -> list[str]:
-    """What is known of a check in a collection without reading a table."""
+    """Return what is known of a check in a collection without reading a table."""
     if isinstance(check, StateCheck):
         return check.find(update_plan, collection)
     manifest = update_plan.state.manifest_of(collection, check.table.name)
@@ -74,23 +75,14 @@ def _missing(update_plan: UpdatePlan, collection: str) -> list[str]:
 
 
 def _lag(table: Table, update_plan: UpdatePlan, collection: str) -> list[str]:
-    state, planner = update_plan.state, update_plan.planner(collection)
-    stage = planner.stage_graph.writer_of(table)
-    if stage not in planner.stage_graph.stages or not state.manifests(collection):
-        return []  # The collection has no rows for this table.
-    if not (manifest := planner.manifest(stage)):
-        cause = "has not been built"
-    elif state.lags(collection, table.name):
-        cause = "was built before its inputs last changed"
-    elif not stage.made(manifest):
-        cause = "was built by another version of its stage"
-    else:
-        return []
-    return [f"{table.name} {cause}. Materialize it, or run: graphlake run"]
+    planner = update_plan.planner(collection)
+    can_have_rows = table.name in planner.stage_graph.table_names and update_plan.state.manifests(collection)
+    lag = planner.lag_of(table) if can_have_rows else None
+    return [f"{table.name} was {lag}. Materialize it, or run: graphlake run"] if lag else []
 
 
 def _checked_shards(planner: Planner, stage: Stage, checks: Sequence[Check], workers: Workers) -> list[ShardRecord]:
-    """A stage's shards, with what the checks find in their files now.
+    """Return a stage's shards, with what the checks find in their files now.
 
     Files that are damaged fail every check. Where only the inputs have moved on, the findings stay as they were.
     """

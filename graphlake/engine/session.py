@@ -14,7 +14,7 @@ from graphlake.engine.scheduler import Scheduler
 from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Stage
 from graphlake.engine.staging import remove_retired
-from graphlake.engine.superseding import has_superseded_tables
+from graphlake.engine.superseding import is_left_behind
 from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
@@ -23,7 +23,6 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import refuse_links_in_bookkeeping, refuse_misleading_path
 from graphlake.lake.migrations.manifests import migrate
 from graphlake.lake.replacing import remove_folder
-from graphlake.lake.schema import Table
 from graphlake.sources.catalog import save_catalog
 from graphlake.sources.gaps import save_gaps
 from graphlake.sources.moves import save_moves
@@ -51,6 +50,7 @@ class Session:
 
     @property
     def has_built(self) -> bool:
+        """Whether the session was asked for any stage, and published every one that it was asked for."""
         return bool(self._succeeded) and all(self._succeeded.values())
 
     def due(self) -> Due:
@@ -75,7 +75,8 @@ class Session:
     def save_update_plan(self) -> None:
         """Record the sources and options, and what the scan found to be missing, moved or skipped."""
         if not self._has_saved_update_plan:
-            self._has_saved_update_plan, gaps = True, self.update_plan.gaps
+            self._has_saved_update_plan = True
+            gaps = self.update_plan.gaps  # They are worked out from what the lake remembered before.
             self.lake.save_settings(self.update_plan.settings)
             save_moves(self.lake, self.update_plan.moves)
             save_gaps(self.lake, gaps)
@@ -90,7 +91,7 @@ class Session:
         """Yield the collections that must follow the others, so that no table mixes two schemas or two recipes."""
         for collection in self.update_plan.state.collections:
             is_known = collection in self.update_plan.registry.stage_graphs
-            if is_known and collection not in tried and self._is_behind(collection):
+            if is_known and collection not in tried and is_left_behind(self.update_plan, collection):
                 yield from self._to_report(collection, self.update_plan.planner(collection).stale_stages())
 
     def build(self, stage: Stage, collection: str) -> Build:
@@ -171,21 +172,6 @@ class Session:
                 return
             blocked.update(*map(stage_graph.downstream_of, blocked))
             rest = [stage for stage in rest if stage not in blocked and (collection, stage) not in self._succeeded]
-
-    def _is_behind(self, collection: str) -> bool:
-        """Whether a collection has a table in an earlier shape or recipe, while another has it in the present one."""
-        state = self.update_plan.state
-        if has_superseded_tables(self.update_plan.planner(collection)):
-            return True
-
-        def is_as_declared(table: Table, name: str) -> bool | None:
-            manifest = state.manifest_of(name, table.name)
-            return manifest.tables[table.name].is_like(table) if manifest else None
-
-        return any(
-            is_as_declared(table, collection) is False and any(is_as_declared(table, c) for c in state.collections)
-            for table in self.update_plan.registry.public_tables
-        )
 
     def _remember(self, collection: str) -> None:
         if collection not in self._remembered:

@@ -1,4 +1,9 @@
-"""How a stage is declared: what to compute, apart from where it runs and how it is published."""
+"""How a stage is declared: what to compute, apart from where it runs and how it is published.
+
+A *stage* writes some tables from others. In each collection, its `plan` cuts the work into *shards*, and its `execute`
+is called for each shard that is due, with a *task* that holds the shard's reader and writer. A shard's *fingerprint*
+covers all that its rows depend on, so a published shard with the same fingerprint is kept.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +24,7 @@ from graphlake.util.digest import digest_of
 
 @dataclass(frozen=True)
 class Shard:
-    """A piece of work that is redone, as a whole, when its identity changes."""
+    """A shard is a stage's unit of work. It is redone, as a whole, when its identity changes."""
 
     split: str
     name: str
@@ -35,7 +40,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class Planning:
-    """What a stage may look at to cut a collection into shards. Planning runs often, so it reads no table."""
+    """A stage's `plan` is given this, to cut a collection into shards. Planning runs often, so it reads no table."""
 
     state: LakeState
     stage: "Stage"
@@ -48,7 +53,7 @@ class Planning:
         return self.state.manifest_of(self.collection, table.name)
 
     def gather(self, name_of: Callable[[StoredShard], str]) -> list[Shard]:
-        """One shard for the upstream shards of a split that are given the same name, with those as its payload.
+        """Make one shard of all the upstream shards of a split that get the same name. They are its payload.
 
         Its identity is the content of the files that it reads, so nothing is redone behind a file that stays the same.
         """
@@ -59,6 +64,7 @@ class Planning:
 
 
 def shard_of(name: str, parts: list[StoredShard], tables: Sequence[Table]) -> Shard:
+    """Make the shard that reads these tables of some stored shards. A file that they share counts once."""
     by_table = {t.name: dict.fromkeys(part.files[t.name] for part in parts if t.name in part.files) for t in tables}
     digests = {table: [file.record.digest for file in files] for table, files in by_table.items() if files}
     paths = {table: [file.path for file in by_table[table]] for table in digests}
@@ -67,23 +73,25 @@ def shard_of(name: str, parts: list[StoredShard], tables: Sequence[Table]) -> Sh
 
 
 def per_pool(planning: Planning) -> list[Shard]:
+    """Plan one shard for each pool of small source shards, and one for each large source shard."""
     return planning.gather(lambda stored: stored.pool)
 
 
 def per_shard(planning: Planning) -> list[Shard]:
-    """For work that is dear for each graph, and so is not redone for the sake of others in its pool."""
+    """Plan one shard for each source shard, for dear work that should not be redone for others in its pool."""
     contents = partial(planning.state.contents, planning.collection)
     shards = planning.gather(lambda stored: stored.name)
     return [replace(shard, identity=contents(shard.payload[0])) for shard in shards]
 
 
 def per_split(planning: Planning) -> list[Shard]:
+    """Plan one shard for each split."""
     return planning.gather(lambda stored: "all")
 
 
 @dataclass(frozen=True)
 class Task:
-    """What a stage's `execute` is given, in a worker."""
+    """A task is what a stage's `execute` is given for one shard: what to read, and where to write."""
 
     stage: "Stage"
     collection: str
@@ -98,7 +106,10 @@ class Task:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Stage:
-    """It is built in each collection that has all that it `reads`, and no other writer for its tables."""
+    """A stage declares how some tables are computed from others.
+
+    It is built in each collection that has all that it `reads`, and no other writer for its tables.
+    """
 
     name: str
     writes: tuple[Table, ...]
@@ -112,9 +123,9 @@ class Stage:
     reads_sources: bool = False
     plan: Callable[[Planning], list[Shard]] = per_pool
     options: Mapping[str, object] = field(default_factory=dict)
-    """Those that it depends on, with their defaults."""
+    """The options that it depends on, with their defaults."""
     related_collections: Callable[[str], Sequence[str]] = lambda collection: ()
-    """The collections whose manifests its plan for one looks at too. No stage may read what such a one writes."""
+    """Given a collection, it names those whose manifests the plan looks at too. Nothing may read such a stage."""
     checks: tuple[Check, ...] = ()
     plots: tuple[Plot, ...] = ()
     group: str = "plugins"
@@ -145,7 +156,7 @@ class Stage:
         return digest_of(self.name, version, options, collection, shard.split, shard.name, shard.identity)
 
     def made(self, manifest: Manifest) -> bool:
-        """Whether that is the work of this very version of the stage, with these tables and columns."""
+        """Whether a manifest is the work of this very version of the stage, with these tables and columns."""
         tables, expected = manifest.tables, self._tables_in(manifest)
         is_same_version = (manifest.stage_version, manifest.code) == (self.version, self.code.digest)
         return (

@@ -8,7 +8,6 @@ The same goes for a table that two collections must agree on, such as the folds 
 import msgspec
 
 from graphlake.engine.format import Format
-from graphlake.engine.planner import Planner
 from graphlake.engine.stage import Stage
 from graphlake.engine.update_plan import UpdatePlan
 
@@ -17,7 +16,7 @@ _NO_VERSION = ""
 
 
 def supersede_old_recipes(update_plan: UpdatePlan, collection: str, stage: Stage) -> None:
-    """Call this before `stage` publishes in `collection`."""
+    """Mark a stage's tables as lagging in the other collections, just before it publishes in this one."""
     if isinstance(stage, Format):  # Ingested rows may have to outlast their source, so they never lag.
         return
     for other in update_plan.state.collections:
@@ -34,6 +33,15 @@ def supersede_old_recipes(update_plan: UpdatePlan, collection: str, stage: Stage
             update_plan.state.save(other, stage.name, msgspec.structs.replace(manifest, inputs=inputs))
 
 
-def has_superseded_tables(planner: Planner) -> bool:
+def is_left_behind(update_plan: UpdatePlan, collection: str) -> bool:
+    """Whether a collection has a superseded table, or one with earlier columns than another collection has."""
+    state, planner = update_plan.state, update_plan.planner(collection)
     manifests = filter(None, map(planner.manifest, planner.stage_graph.stages))
-    return any(_NO_VERSION in manifest.inputs.values() for manifest in manifests)
+    if any(_NO_VERSION in manifest.inputs.values() for manifest in manifests):
+        return True
+    for table in update_plan.registry.public_tables:
+        found = {name: state.manifest_of(name, table.name) for name in state.collections}
+        is_as_declared = {name: each.tables[table.name].is_like(table) for name, each in found.items() if each}
+        if is_as_declared.get(collection) is False and any(is_as_declared.values()):
+            return True
+    return False

@@ -27,6 +27,8 @@ from graphlake.util.text import listed
 
 @dataclass(frozen=True)
 class Update:
+    """An update is what the user asks of a run: which sources to read, and with which options."""
+
     sources: Sequence[str] = ()
     with_remembered: bool = True
     """Also look at the sources of earlier runs."""
@@ -38,7 +40,7 @@ class Update:
     """Remove the graphs whose source files are missing."""
     settle_seconds: float = 0
     may_read: bool = True
-    """Without, a survey goes by what runs have learnt of the files, and cannot be built from."""
+    """If false, the scan goes by what runs have learnt of the files, and nothing can be built from the plan."""
     only: Sequence[str] = ()
     """The collections whose sources count. By default, all."""
     forgotten: str | None = None
@@ -54,6 +56,14 @@ class Update:
 
 
 class UpdatePlan:
+    """An update plan compares a lake with its sources, and gives each collection its planner.
+
+    The sources are scanned once, when that is first needed.
+
+    Raises:
+        GraphlakeError: The request names an unknown option or collection, or a source that cannot be forgotten.
+    """
+
     def __init__(
         self,
         state: LakeState,
@@ -79,7 +89,7 @@ class UpdatePlan:
 
     @cached_property
     def scan(self) -> Scan:
-        """Raises if there is nothing to work on: neither in a source, nor in the lake."""
+        """The scan of the sources. Raises GraphlakeError if neither they nor the lake hold anything."""
         others = self._others
         if not self._request.with_remembered:  # Those inside still say which split their files have.
             others = [old for old in others if any(is_under(old.path, new.path) for new in self._named)]
@@ -97,7 +107,7 @@ class UpdatePlan:
 
     @property
     def source_errors(self) -> list[str]:
-        """One for each source that is away or empty, with what to do about it."""
+        """An error for each source that is away or empty, with what to do about it."""
         remembered = {source.path for source in self._remembered}
         return [
             unavailable_source_advice(self.lake, path, error) if path in remembered else error
@@ -111,10 +121,9 @@ class UpdatePlan:
             catalog = self.stored_catalog(collection).without(self._is_dropped)
             held = held_versions(self.state.manifest_of(collection, its_format.graphs.name))
             stored[collection] = CollectionFiles(catalog, held, self.scan.files[collection])
-            if possible_ids := its_format.possible_ids:
-                stored[collection] = IdChooser(self.scan, possible_ids, allow_delete).with_chosen_ids(
-                    stored[collection]
-                )
+            if its_format.possible_ids:
+                chooser = IdChooser(self.scan, its_format.possible_ids, allow_delete)
+                stored[collection] = chooser.with_chosen_ids(stored[collection])
         return reconcile(self.scan, stored, load_moves(self.lake), allow_delete=allow_delete)
 
     @property
@@ -124,7 +133,7 @@ class UpdatePlan:
 
     @property
     def new_ids(self) -> dict[str, str]:
-        """The id that each file gets in place of the one that its rows have, by that one."""
+        """The new id of each file whose id changes, by the id that its rows have."""
         return {old: new for name in self.collections() for (_, new), old in self.intake(name).former_ids.items()}
 
     def warnings(self) -> list[str]:
@@ -174,10 +183,11 @@ class UpdatePlan:
 
     @property
     def wanted(self) -> list[str]:
+        """The collections whose sources count in this request."""
         return [name for name in self.registry.collections if name in (self._request.only or [name])]
 
     def collections(self, *, wanted: bool = True) -> list[str]:
-        """Those in the sources or in the lake."""
+        """Name the collections that are in the sources or in the lake: the wanted ones, or else all."""
         names, published = self.wanted if wanted else self.registry.collections, self.state.collections
         return [name for name in names if self.scan.has(name) or name in published]
 
@@ -195,11 +205,14 @@ class UpdatePlan:
         return self._planners[collection]
 
     def stale(self) -> dict[str, list[Stage]]:
-        """The stages to build, for each collection that has any."""
+        """Return the stages to build, for each collection that has any."""
         return {c: stages for c in self.collections() if (stages := self.planner(c).stale_stages())}
 
     def unread(self, collection: str) -> list[str]:
-        """The files that may bring it news, but only a run can tell. One that is known is taken to stay where it is."""
+        """List the files that may change a collection, though only a run can tell by reading them.
+
+        A file that the lake knows is taken to stay in its collection.
+        """
         unread = self.scan.unread if collection in self.wanted else {}
         homes = {file.path: (c,) for c in self.collections() if unread for file in self.intake(c).catalog.files}
         return sorted(

@@ -8,8 +8,8 @@ from functools import partial
 import msgspec
 
 from graphlake.engine.format import Format, RowsInMemory
-from graphlake.engine.overview import overview_of, tables_of_edited_plugins
-from graphlake.engine.planner import Planner
+from graphlake.engine.overview import overview_of
+from graphlake.engine.planner import Lag, Planner
 from graphlake.engine.registry import Registry
 from graphlake.engine.repair import unmigrated
 from graphlake.engine.sourcing import notes_in
@@ -26,6 +26,8 @@ from graphlake.sources.catalog import SourceFile
 
 @dataclass
 class Verdict:
+    """A verdict holds all that `verify` found in a lake, or in one of its shards."""
+
     problems: list[str] = field(default_factory=list)
     """The next run mends these."""
     lacks: list[str] = field(default_factory=list)
@@ -43,6 +45,7 @@ class Verdict:
 
 
 def verify_lake(lake: LakeFolder, registry: Registry, workers: Workers) -> Verdict:
+    """Read every file of a lake and of its sources again. Shards that differ are marked for the next run to redo."""
     state = unmigrated(lake)
     verdict = Verdict([f"{path}: stray file" for path in stray_files(state, registry.tables)])
     lake.storage.remove(lake.private("cache/sources"))  # Trust no file's times.
@@ -53,7 +56,7 @@ def verify_lake(lake: LakeFolder, registry: Registry, workers: Workers) -> Verdi
             verdict.files_checked += sum(len(list(manifest.files(table))) for table in manifest.tables)
     update_plan = UpdatePlan(state, registry, Update())
     for collection in update_plan.collections():
-        _check_stages(update_plan.planner(collection), tables_of_edited_plugins(state, registry, collection), verdict)
+        _check_stages(update_plan.planner(collection), verdict)
         verdict.problems += _lag_behind_sources(update_plan, collection)
         _compare_with_sources(update_plan, collection, workers, verdict)
     overview = overview_of(state, registry)
@@ -66,16 +69,14 @@ def verify_lake(lake: LakeFolder, registry: Registry, workers: Workers) -> Verdi
     return verdict
 
 
-def _check_stages(planner: Planner, edited: list[str], verdict: Verdict) -> None:
+def _check_stages(planner: Planner, verdict: Verdict) -> None:
     for stage in (*planner.stage_graph.stages, *planner.stage_graph.fillers):
-        tables, manifest = [table.name for table in stage.public_tables or stage.writes], planner.manifest(stage)
-        if planner.state.lags(planner.collection, tables[0]):
-            state = "lagging upstream" if manifest else "never built"
-            verdict.problems.append(f"{planner.collection}: {state}: {', '.join(tables)}")
-        elif tables[0] in edited:
-            verdict.problems.append(f"{planner.collection}: built before its plugin changed: {', '.join(tables)}")
-        elif stage in planner.stage_graph.stages and not (manifest and stage.made(manifest)):
+        tables = stage.public_tables or stage.writes
+        lag = planner.lag_of(tables[0])
+        if lag is Lag.VERSION:
             verdict.outdated |= {table.name for table in stage.public_tables}
+        elif lag:
+            verdict.problems.append(f"{planner.collection}: {lag}: {', '.join(table.name for table in tables)}")
 
 
 def _lag_behind_sources(update_plan: UpdatePlan, collection: str) -> Iterator[str]:
@@ -97,10 +98,8 @@ def _compare_with_sources(update_plan: UpdatePlan, collection: str, workers: Wor
     planner, its_format = update_plan.planner(collection), update_plan.registry.format_of[collection]
     if not (manifest := planner.manifest(its_format)):
         return
-    faults, sources = (
-        planner.faults_of(its_format),
-        {file.key: file for file in update_plan.stored_catalog(collection).files},
-    )
+    faults = planner.faults_of(its_format)
+    sources = {file.key: file for file in update_plan.stored_catalog(collection).files}
     stored = {(shard.split, shard.name): shard for shard in update_plan.state.shards(collection, manifest.tables)}
     calls = {}
     for record, (split, notes) in zip(manifest.shards, notes_in(manifest), strict=True):

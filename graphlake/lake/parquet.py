@@ -1,10 +1,8 @@
 """Reading and writing the Parquet files of one shard."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from typing import IO, Any
 
 import pyarrow as pa
@@ -22,26 +20,22 @@ Files = Mapping[str, Sequence[str]]
 
 # A file up to this size is read with one call, and needs no descriptor afterwards.
 _SMALL_BYTES = 1 << 20
-_MOST_DECODED_CELLS = 10 << 20
-
-
-@dataclass
-class Decoded:
-    """The rows of files that several readers, or several checks, will ask for."""
-
-    most_columns: int = sys.maxsize
-    """A table that is wider is not worth decoding whole."""
-    rows: dict[tuple[str, ...], pa.Table | None] = field(default_factory=dict)
-    """By their paths. None where they are too many to keep."""
+_MOST_KEPT_COLUMNS, _MOST_KEPT_CELLS = 8, 10 << 20
 
 
 class ShardReader(ExitStack):
-    """Strings usually come dictionary-encoded. A table without files has no rows."""
+    """A shard reader reads the Parquet files of one shard, table by table.
 
-    def __init__(self, files: Files, decoded: Decoded | None = None) -> None:
+    Strings usually come dictionary-encoded. A table without files has no rows. With `keep_narrow_tables`, a small table
+    of few columns is decoded only once, which suits a stage's checks.
+    """
+
+    def __init__(self, files: Files, *, keep_narrow_tables: bool = False) -> None:
         super().__init__()
-        self._paths, self._decoded = files, decoded
+        self._paths, self._keeps_narrow_tables = files, keep_narrow_tables
         self._opened: dict[str, pq.ParquetFile] = {}
+        self._kept: dict[str, pa.Table | None] = {}
+        """The decoded rows by table, or None where they are too many to keep."""
 
     def num_rows(self, table: Table) -> int:
         if (rows := self._shared(table, ())) is not None:
@@ -66,17 +60,13 @@ class ShardReader(ExitStack):
                 yield with_added_columns(file.read_row_group(group, columns, use_threads=False), table, columns, path)
 
     def _shared(self, table: Table, columns: Sequence[str] | None) -> pa.Table | None:
-        if (
-            not (decoded := self._decoded)
-            or len(table.columns) > decoded.most_columns
-            or not (paths := tuple(self._paths.get(table.name, ())))
-        ):
+        if not self._keeps_narrow_tables or len(table.columns) > _MOST_KEPT_COLUMNS or not self._paths.get(table.name):
             return None
-        if paths not in decoded.rows:
+        if table.name not in self._kept:
             kept = [column.name for column in table.columns if not column.is_bulky]
-            is_small = sum(file.metadata.num_rows for _, file in self._files(table)) * len(kept) <= _MOST_DECODED_CELLS
-            decoded.rows[paths] = self._read(table, kept).unify_dictionaries().combine_chunks() if is_small else None
-        rows, wanted = decoded.rows[paths], table.schema.names if columns is None else columns
+            is_small = sum(file.metadata.num_rows for _, file in self._files(table)) * len(kept) <= _MOST_KEPT_CELLS
+            self._kept[table.name] = self._read(table, kept).unify_dictionaries().combine_chunks() if is_small else None
+        rows, wanted = self._kept[table.name], table.schema.names if columns is None else columns
         return rows.select(wanted) if rows is not None and set(wanted) <= set(rows.schema.names) else None
 
     def _read(self, table: Table, columns: Sequence[str] | None) -> pa.Table:

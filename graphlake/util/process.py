@@ -13,13 +13,13 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 
 
 def collect_garbage_rarely() -> None:
-    """Dagster and Numba make a million lasting objects, which the collector would walk again and again, and at exit."""
+    """Keep the collector from walking the million lasting objects of Dagster and Numba again and again."""
     gc.set_threshold(50_000, 20, 100)
     atexit.register(gc.freeze)
 
 
 def freeze_new_imports() -> None:
-    """Between pieces of work. loky collects garbage every second, and would walk all that was imported each time."""
+    """Hide what has been imported from the garbage collector, which loky runs every second in a worker."""
     _freeze(len(sys.modules))
 
 
@@ -30,7 +30,7 @@ def _freeze(num_modules: int) -> None:
 
 
 def keep_freed_memory() -> None:
-    """Each batch needs the memory that the last one freed. Handing it back to the system doubles the page faults."""
+    """Make malloc keep freed memory for the next rows. Handing it back to the system doubles the page faults."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for setting, megabytes in ((_TRIM_THRESHOLD, 128), (_TOP_PAD, 16), (_MMAP_THRESHOLD, 32)):
             mallopt(setting, megabytes << 20)

@@ -50,7 +50,7 @@ HARMS = {
     "nnet3_nodes/collection=layout-custom": lambda source, lake: a_file(lake, "nnet3_nodes").unlink(),
     "damaged": lambda source, lake: flip_a_bit(a_file(lake, "layout_configs")),
     "copy.parquet: stray": lambda source, lake: shutil.copy(a_file(lake, "edges"), lake / "edges/copy.parquet"),
-    "lagging upstream: pruned_nodes": ingest_alone,
+    "built before its inputs last changed: pruned_nodes": ingest_alone,
     "a.npz: changed": lambda source, lake: save(source / "a.npz", layout_graph(5)),
     "c.npz: new": lambda source, lake: save(source / "c.npz", layout_graph(5)),
 }
