@@ -42,12 +42,9 @@ def update_and_report(
     """
     started = time.monotonic()
     request.require_sources(lake)
-    with (
-        Terminal() as terminal,
-        open_session(
-            lake, registry, request, workers_for(lake, request, workers, scheduler, terminal), terminal
-        ) as session,
-    ):
+    terminal = Terminal()
+    run_workers = workers_for(lake, request, workers, scheduler, terminal)
+    with terminal, open_session(lake, registry, request, run_workers, terminal) as session:
         update_plan = session.update_plan
         update_plan.require_wanted_collections()
         updated, failures = _materialize(session)

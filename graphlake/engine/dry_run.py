@@ -19,7 +19,6 @@ from graphlake.engine.registry import Registry
 from graphlake.engine.repair import collections_without_record
 from graphlake.engine.sourcing import SourceNotes, ingest_sources, notes_of
 from graphlake.engine.stage import Shard, Task
-from graphlake.engine.staging import unfinished_publications
 from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
@@ -55,7 +54,7 @@ def forecast(lake: LakeFolder, registry: Registry, request: Update, workers: Wor
     refuse_misleading_path(lake)
     state = LakeState.of_one_moment(lake)
     strays = stray_files(state, registry.tables)
-    if unfinished_publications(lake) or collections_without_record(state, registry, strays):
+    if lake.unfinished_commits() or collections_without_record(state, registry, strays):
         raise GraphlakeError(
             f"A run is publishing to {lake.root}, or the lake needs a run to recover, so a dry run cannot tell what "
             "would change. A run without --allow-delete removes no graph whose file is missing."

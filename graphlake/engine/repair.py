@@ -7,7 +7,7 @@ from graphlake.engine.reconstruct import reconstruct_manifest
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
 from graphlake.engine.sourcing import notes_in
-from graphlake.engine.staging import settled, unfinished_publications
+from graphlake.engine.staging import settled
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder
 from graphlake.lake.inventory import move_to_strays, stray_files
@@ -26,7 +26,7 @@ def unmigrated(lake: LakeFolder) -> LakeState:
     """
     if lake.format_version() == FORMAT_VERSION:
         return settled(lake)
-    if unfinished_publications(lake):
+    if lake.unfinished_commits():
         raise GraphlakeError(
             f"A run on {lake.root} was interrupted while it published. Finish it first, with the release that began "
             "it or with `graphlake run`, which also migrates the lake."

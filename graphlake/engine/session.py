@@ -13,7 +13,6 @@ from graphlake.engine.repair import repaired
 from graphlake.engine.scheduler import Scheduler
 from graphlake.engine.sourcing import notes_in
 from graphlake.engine.stage import Stage
-from graphlake.engine.staging import remove_retired
 from graphlake.engine.superseding import is_left_behind
 from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers
@@ -76,7 +75,7 @@ class Session:
         """Record the sources and options, and what the scan found to be missing, moved or skipped."""
         if not self._has_saved_update_plan:
             self._has_saved_update_plan = True
-            gaps = self.update_plan.gaps  # They are worked out from what the lake remembered before.
+            gaps = self.update_plan.gaps  # Work these out before the settings change.
             self.lake.save_settings(self.update_plan.settings)
             save_moves(self.lake, self.update_plan.moves)
             save_gaps(self.lake, gaps)
@@ -195,7 +194,9 @@ def locked(lake: LakeFolder, observer: Observer) -> Iterator[None]:
         try:
             yield
         finally:
-            remove_retired(lake)
+            # Replaced folders are deleted only now, so that a reader who is listing one sees all of it.
+            if not lake.unfinished_commits():
+                lake.storage.remove(lake.private("retired"))
 
 
 def create_if_absent(lake: LakeFolder, observer: Observer) -> None:

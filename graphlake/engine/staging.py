@@ -65,23 +65,17 @@ class Staging:
         """Commit a manifest, and make the collection's folders hold its files."""
         self.lake.storage.make_durable(self.folder, ".parquet")
         self.lake.save(f"{self._name}/commit.json", manifest)
-        self._carry_out(state, manifest)
+        self.finish_publishing(state, manifest)
 
-    def resume_publishing(self, state: LakeState) -> None:
-        if manifest := self.lake.load(f"{self._name}/commit.json", Manifest):
-            self._carry_out(state, manifest)
-
-    def _scratch_for(self, table: str) -> str:
-        return self.lake.private(f"retired/{self.collection}/{table}")
-
-    def _carry_out(self, state: LakeState, manifest: Manifest) -> None:
-        storage, leftovers = self.lake.storage, []
+    def finish_publishing(self, state: LakeState, manifest: Manifest) -> None:
+        """Carry out a manifest that is committed. Calling this again finishes an interrupted call."""
+        storage, scratch, leftovers = self.lake.storage, self.lake.private(f"retired/{self.collection}"), []
         staged_tables, published = storage.children(self.folder), dict(state.manifests(self.collection))
         for table in manifest.tables.values():
             live, staged = self.lake.collection_folder(table, self.collection), f"{self.folder}/{table.name}"
             names = [file.name for file in manifest.files(table.name)]
             if table.name in staged_tables or storage.walk(live).files.keys() != {f"{live}/{name}" for name in names}:
-                leftovers.append(replace_folder(storage, live, names, staged, self._scratch_for(table.name)))
+                leftovers.append(replace_folder(storage, live, names, staged, f"{scratch}/{table.name}"))
         previous = published.pop(self.stage_name, None)
         for stage, other in published.items():
             if taken := other.tables.keys() & manifest.tables.keys():
@@ -89,11 +83,9 @@ class Staging:
         state.save(self.collection, self.stage_name, manifest)
         for of_table in leftovers:
             of_table.remove(storage)
-        for table in previous.tables.values() if previous else ():
-            if table.name not in manifest.tables:
-                remove_folder(
-                    storage, self.lake.collection_folder(table, self.collection), self._scratch_for(table.name)
-                )
+        dropped = [table for name, table in previous.tables.items() if name not in manifest.tables] if previous else []
+        for table in dropped:
+            remove_folder(storage, self.lake.collection_folder(table, self.collection), f"{scratch}/{table.name}")
         storage.remove(f"{self.folder}/commit.json")
         storage.remove(self.folder)
 
@@ -104,21 +96,12 @@ def _checkpoint_names(tables: Sequence[Table], fingerprints: Iterable[str]) -> s
     return {f"{digest_of(fingerprint, signatures)}.{FORMAT_VERSION}.json" for fingerprint in fingerprints}
 
 
-def unfinished_publications(lake: LakeFolder) -> list[Staging]:
-    return [Staging(lake, stage, collection) for collection, stage in lake.unfinished_commits()]
-
-
 def settled(lake: LakeFolder) -> LakeState:
     """Bring a lake to this release's format, and finish every publication. The caller holds the lock."""
     migrate(lake)
     state = LakeState(lake)
-    for staging in unfinished_publications(lake):
-        staging.resume_publishing(state)
+    for collection, stage in lake.unfinished_commits():
+        if manifest := lake.load(f"staging/{collection}/{stage}/commit.json", Manifest):
+            Staging(lake, stage, collection).finish_publishing(state, manifest)
     migrate_files(state)
     return state
-
-
-def remove_retired(lake: LakeFolder) -> None:
-    """Delete replaced folders. This waits for the end of a run, so that a reader who is listing one sees all of it."""
-    if not unfinished_publications(lake):
-        lake.storage.remove(lake.private("retired"))
