@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from graphlake.engine.observer import Observer
@@ -36,18 +35,6 @@ class Batch(Generic[T]):
     @property
     def is_done(self) -> bool:
         return self.error is not None or len(self._outcomes) == len(self.arguments)
-
-    @cached_property
-    def pickled_function(self) -> bytes:
-        import cloudpickle  # A stage may hold a lambda, or a function of a plugin file that the workers do not have.
-
-        try:
-            return bytes(cloudpickle.dumps(self.function))
-        except Exception as error:
-            raise GraphlakeError(
-                f"{self.label} cannot be sent to workers: its function uses a global that cannot be pickled, such as "
-                "an open file. Make that inside the function, or run with --workers 1."
-            ) from error
 
     def report_progress(self, index: int, share: float) -> None:
         """Note how much of a call is done, from any thread. Progress never goes back, though a call may run twice."""

@@ -68,7 +68,7 @@ class ClusterWorkers(Workers):
         from dask.task_spec import Task
 
         client = self._running_executor()
-        call = partial(_attempt, self._check_worker, batch.pickled_function, batch.arguments[index])
+        call = partial(_attempt, self._check_worker, self._pickled_function(batch), batch.arguments[index])
         # The task unpickles the call itself: a worker that cannot unpickle a message dies, whereas a task only fails.
         unpickling = Task(None, pickle.loads, cloudpickle.dumps(call))
         key = f"{batch.label}-{uuid.uuid4().hex}"  # It is unique, so that Dask never reuses a result.

@@ -12,7 +12,7 @@ from graphlake.lake.parquet import ShardReader, ShardWriter
 
 
 def run_shard(
-    stage: Stage, staging: Staging, options: Mapping[str, object], holds: frozenset[str], fingerprint: str, shard: Shard
+    stage: Stage, shard: Shard, fingerprint: str, staging: Staging, options: Mapping[str, object], holds: frozenset[str]
 ) -> ShardRecord:
     """Write a shard's files to staging, run the stage's checks on them, and return the record for the manifest.
 

@@ -34,6 +34,8 @@ class Scheduler:
         self._planner, self._stage_graphs = update_plan.planner, update_plan.registry.stage_graphs
         self._workers, self._publish = workers, publish
         self._expected: dict[str, list[Stage]] = {}
+        self._functions: dict[Stage, Callable[..., ShardRecord]] = {}
+        """Each stage has one for all collections, so that it is pickled once."""
         self._running: dict[tuple[Stage, str], tuple[Build, Batch[ShardRecord]]] = {}
         self._ended: dict[tuple[Stage, str], Build | Exception] = {}
         self._reported: set[Build | Exception] = set()
@@ -56,7 +58,7 @@ class Scheduler:
 
     def start(self, stage: Stage, collection: str) -> None:
         """Plan a build and submit its due shards, unless it has begun already."""
-        if (stage, collection) in self._running or (stage, collection) in self._ended:
+        if self._has_begun(stage, collection):
             return
         planner, label = self._planner(collection), f"{collection}: {stage.name}"
         try:
@@ -67,10 +69,11 @@ class Scheduler:
         except Exception as error:
             self._fail(stage, collection, error)
             return
-        calls = [((fingerprint, shard), shard.size) for fingerprint, shard in build.due.items()]
+        setting = build.staging, build.options, planner.holds
+        calls = [((shard, fingerprint, *setting), shard.size) for fingerprint, shard in build.due.items()]
         build.executed = len(calls)
         _log.info("%s: %d shards to compute, %d kept or resumed.", label, len(calls), len(build.records))
-        function = partial(run_shard, stage, build.staging, build.options, planner.holds)
+        function = self._functions.setdefault(stage, partial(run_shard, stage))
         # A source file may take all the memory that there is, and must not take the driver with it.
         batch = self._workers.submit(label, function, calls, may_run_in_driver=not isinstance(stage, Format))
         self._running[stage, collection] = build, batch
@@ -111,8 +114,8 @@ class Scheduler:
         for collection, stages in self._expected.items():
             for stage in stages:
                 # Ingest is started by the run itself. A plan that looks at other collections waits for its turn.
-                may_start = not isinstance(stage, Format) and not stage.related_collections(collection)
-                if may_start and (stage, collection) not in self._ended and self.is_ready(stage, collection):
+                may_start = not self._has_begun(stage, collection) and not isinstance(stage, Format)
+                if may_start and self.is_ready(stage, collection) and not stage.related_collections(collection):
                     self.start(stage, collection)
                 if (stage, collection) in self._running:
                     _, batch = self._running[stage, collection]
@@ -138,6 +141,9 @@ class Scheduler:
         _log.info("%s: %s failed: %r", collection, stage.name, error)
         self._ended[stage, collection] = error
 
+    def _has_begun(self, stage: Stage, collection: str) -> bool:
+        return (stage, collection) in self._running or (stage, collection) in self._ended
+
     def _is_published(self, stage: Stage, collection: str) -> bool:
         outcome = self._ended.get((stage, collection))
         return isinstance(outcome, Build) and not outcome.failures
@@ -156,14 +162,16 @@ class Scheduler:
                 names = ", ".join(table.name for table in upstream.public_tables)
                 raise GraphlakeError(f"{collection}: materialize {names} first; missing, damaged or out of date.")
 
-    def _without_the_largest(self, batch: Batch[ShardRecord], fingerprint: str, shard: Shard) -> ShardRecord:
+    def _without_the_largest(
+        self, batch: Batch[ShardRecord], shard: Shard, fingerprint: str, *setting: object
+    ) -> ShardRecord:
         """Run a shard of source files that did not fit in memory again, without those that do not fit by themselves."""
         files = shard.payload.files
         too_large = {file.graph_id for file in files}
         if len(files) > 1:
             trials = [replace(shard, payload=replace(shard.payload, files=[file], stored_rows=[])) for file in files]
-            calls = [(("trial", trial), 0) for trial in trials]
+            calls = [((trial, "trial", *setting), 0) for trial in trials]
             records: list[object] = self._workers.map(batch.label, batch.function, calls, lambda *_: None)
             too_large = {file.graph_id for file, record in zip(files, records, strict=True) if record is None}
         smaller = replace(shard, payload=replace(shard.payload, too_large=too_large))
-        return self._workers.map(batch.label, batch.function, [((fingerprint, smaller), 0)])[0]
+        return self._workers.map(batch.label, batch.function, [((smaller, fingerprint, *setting), 0)])[0]

@@ -65,8 +65,8 @@ def call_in_worker(ticket: int, function: bytes, arguments: tuple[Any, ...]) -> 
     return result
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=64)
 def unpickled(function: bytes) -> Callable[..., object]:
-    """Load a batch's function once. With a stage of hundreds of columns, that costs more than a small shard."""
+    """Load a batch's function once. A stage then works out its tables' schemas only once too."""
     loaded: Callable[..., object] = pickle.loads(function)
     return loaded

@@ -43,6 +43,7 @@ class Workers:
         self._held_back: list[Batch[Any]] = []
         self._sent: dict[int, tuple[Batch[Any], int, Any]] = {}
         """The batch, index and future of each call whose outcome is not recorded yet, by its ticket, oldest first."""
+        self._pickled: dict[Callable[..., object], bytes] = {}
         self._tickets = itertools.count(1)
         self._ended: queue.SimpleQueue[int] = queue.SimpleQueue()
 
@@ -136,7 +137,23 @@ class Workers:
         return ticket
 
     def _future_of(self, ticket: int, batch: Batch[Any], index: int) -> Any:
-        return self._running_executor().submit(call_in_worker, ticket, batch.pickled_function, batch.arguments[index])
+        return self._running_executor().submit(
+            call_in_worker, ticket, self._pickled_function(batch), batch.arguments[index]
+        )
+
+    def _pickled_function(self, batch: Batch[Any]) -> bytes:
+        """Pickle each function once. With a stage of hundreds of columns, that costs more than a small shard."""
+        import cloudpickle  # A stage may hold a lambda, or a function of a plugin file that the workers do not have.
+
+        if batch.function not in self._pickled:
+            try:
+                self._pickled[batch.function] = cloudpickle.dumps(batch.function)
+            except Exception as error:
+                raise GraphlakeError(
+                    f"{batch.label} cannot be sent to workers: its function uses a global that cannot be pickled, such "
+                    "as an open file. Make that inside the function, or run with --workers 1."
+                ) from error
+        return self._pickled[batch.function]
 
     def _next_ended(self) -> int:
         return self._ended.get()
