@@ -16,10 +16,10 @@ from graphlake.assets.resource import LAKE, access_in, tags_of
 from graphlake.errors import GraphlakeError, require_extra
 from graphlake.hlo.collections import TPU_COLLECTIONS
 from graphlake.hlo.tables import LAYOUT_CONFIGS, TILE_CONFIGS
+from graphlake.hlo.training_tables import NORMALIZERS
 from graphlake.lake.folder import LakeFolder
 from graphlake.reader.lake import Lake
 from graphlake.storage import is_url
-from graphlake.tables.normalizers import NORMALIZERS
 from graphlake.training.defaults import (
     DEFAULT_STEPS,
     RANKER,

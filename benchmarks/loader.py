@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from graphlake import Lake
-from graphlake.hlo.collections import kind_of
+from graphlake.hlo.collections import TPU_COLLECTIONS
 from graphlake.reader.dataset import Dataset
 from graphlake.reader.recent import RECENT
 from graphlake.training.loader import loader
@@ -63,7 +63,9 @@ def main() -> None:
 
     lake, missed = Lake(args.lake), False
     for kind, views in VIEWS.items():
-        collections = [name for name, splits in lake.splits().items() if kind_of(name) == kind and "train" in splits]
+        collections = [
+            name for name, splits in lake.splits().items() if TPU_COLLECTIONS.get(name) == kind and "train" in splits
+        ]
         for view in views if collections else ():
             data = lake.dataset(collections, "train", view=view)
             batches = loader(data, args.graphs, args.configs)

@@ -25,7 +25,7 @@ import numpy as np
 import psutil
 
 import graphlake
-from graphlake.hlo.collections import kind_of
+from graphlake.hlo.collections import TPU_COLLECTIONS
 from graphlake.lake.folder import LakeFolder
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.dataset import Dataset
@@ -43,7 +43,7 @@ Result = tuple[str, bool]
 def datasets(lake_path: str, kind: str) -> list[Dataset]:
     lake = graphlake.Lake(lake_path)
     held = lake.splits()
-    return [lake.dataset(name, split) for name in held if kind_of(name) == kind for split in held[name]]
+    return [lake.dataset(name, split) for name in held if TPU_COLLECTIONS.get(name) == kind for split in held[name]]
 
 
 def source_of(source: Path, data: Dataset, graph: Graph) -> Path:
@@ -159,7 +159,7 @@ def main() -> None:
 
     for folder in ConfigCache.of(LakeFolder.existing(arguments.lake)).folders:
         shutil.rmtree(folder, ignore_errors=True)
-    kinds, missed = {kind_of(collection) for collection in graphlake.Lake(arguments.lake).splits()}, False
+    kinds, missed = {TPU_COLLECTIONS.get(collection) for collection in graphlake.Lake(arguments.lake).splits()}, False
     for kind in sorted(kinds):
         for text, is_within in {"layout": layout, "tile": tile}[kind](arguments.source, arguments.lake):
             print(text + ("" if is_within else "  OVER THE LIMIT"), flush=True)

@@ -9,9 +9,12 @@ __all__ = [
     "LakeChangedError",
     "Neighbourhood",
     "Normalizer",
+    "Program",
     "graph_table",
     "metrics",
+    "program_format",
     "submission",
+    "table",
     "xla",
 ]
 
@@ -19,10 +22,13 @@ if TYPE_CHECKING:
     from graphlake import metrics, submission, xla
     from graphlake.errors import GraphlakeError, LakeChangedError
     from graphlake.graph.neighbourhood import Neighbourhood
+    from graphlake.ir.format import program_format
+    from graphlake.ir.program import Program
     from graphlake.lake.schema import Column
     from graphlake.reader.lake import Lake
     from graphlake.reader.normalization import Normalizer
     from graphlake.tables.graph_table import graph_table
+    from graphlake.tables.split_table import table
 else:
     _HOMES = {
         "Column": "lake.schema",
@@ -31,7 +37,10 @@ else:
         "LakeChangedError": "errors",
         "Neighbourhood": "graph.neighbourhood",
         "Normalizer": "reader.normalization",
+        "Program": "ir.program",
         "graph_table": "tables.graph_table",
+        "program_format": "ir.format",
+        "table": "tables.split_table",
     }
 
     def __getattr__(name):

@@ -15,6 +15,7 @@ from graphlake.engine.stage import Stage
 from graphlake.errors import GraphlakeError
 from graphlake.storage import absolute
 from graphlake.storage.local import native
+from graphlake.tables.user_table import UserTable
 from graphlake.training.defaults import RANKER
 
 BUILT_IN = (
@@ -33,19 +34,27 @@ BUILT_IN = (
 )
 
 Plugin = str | os.PathLike[str] | ModuleType | Stage
-"""A Python file, a module or its name, or one table."""
+"""A Python file, a module or its name, or one table or format."""
 
 
 def load_registry(plugins: Iterable[Plugin] = ()) -> Registry:
-    """With the plugins that are installed, and those of GRAPHLAKE_PLUGINS. A lake never names any."""
+    """Load the built-in stages, the installed plugins, those of GRAPHLAKE_PLUGINS, and these. A lake never names any.
+
+    Raises:
+        GraphlakeError: If a plugin cannot be loaded, takes a name that is in use, or reads an unknown table.
+    """
     stages = [stage for module in BUILT_IN for stage in _stages_among(import_module(module))]
     for plugin in (*metadata.entry_points(group="graphlake"), *plugins_in_environment(), *plugins):
         stages += _stages_of(plugin)
     # One plugin may be named in several ways, and modules import each other's stages.
     distinct = list({(stage.name, stage.plugin or id(stage)): stage for stage in stages}.values())
-    for stage in (stage for stage in distinct if any(table.name == RANKER for table in stage.writes)):
-        raise GraphlakeError(f"{stage}: the table name {RANKER!r} is taken by the reference model. Choose another.")
-    return Registry([rejections_stage([stage for stage in distinct if isinstance(stage, Format)]), *distinct])
+    for stage in distinct:
+        if any(table.name == RANKER for table in stage.writes):
+            raise GraphlakeError(f"{stage}: the table name {RANKER!r} is taken by the reference model. Choose another.")
+    stages = [rejections_stage([stage for stage in distinct if isinstance(stage, Format)]), *distinct]
+    return Registry(
+        stage.resolved(stages) if isinstance(stage, UserTable) and stage.named_reads else stage for stage in stages
+    )
 
 
 def plugins_in_environment() -> list[str]:
@@ -66,7 +75,10 @@ def _stages_of(plugin: Plugin | metadata.EntryPoint) -> list[Stage]:
         cause = error if isinstance(error, GraphlakeError) else "".join(traceback.format_exception_only(error)).strip()
         raise GraphlakeError(f"The plugin {name} cannot be loaded: {cause}") from error
     if not stages:
-        raise GraphlakeError(f"The plugin {name} declares no table. Decorate a function with @graphlake.graph_table.")
+        raise GraphlakeError(
+            f"The plugin {name} declares no table and no format. Decorate a function with @graphlake.graph_table, "
+            "@graphlake.table or @graphlake.program_format."
+        )
     return stages
 
 

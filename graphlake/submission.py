@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphlake.hlo.collections import TPU_COLLECTIONS, kind_of
+from graphlake.hlo.collections import TPU_COLLECTIONS
 
 __all__ = ["write_submission"]
 
@@ -66,5 +66,5 @@ def _row(collection: str, graph_id: str, predicted: ArrayLike) -> Row:
     if np.isnan(scores).any():
         raise ValueError(f"{row_id}: the predictions hold NaN")
     ranking = np.argsort(scores, kind="stable")
-    listed = ranking[:TILE_LIST_LENGTH] if kind_of(collection) == "tile" else ranking
+    listed = ranking[:TILE_LIST_LENGTH] if TPU_COLLECTIONS[collection] == "tile" else ranking
     return row_id, ";".join(map(str, listed.tolist()))

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from graphlake.reader import derived
 from graphlake.util.text import text_of
 from tests.lakes import STAGES
 
@@ -29,18 +28,10 @@ def test_the_engine_names_no_format():
 
 
 @pytest.mark.parametrize(
-    "part", [derived.KEPT, derived.REMOVED, derived.NODE_MEMORY, derived.SCALINGS, derived.FOLD_NUMBERS]
-)
-def test_the_reader_asks_for_what_is_declared(part):
-    [declared] = (table for table in STAGES.tables if table.name == part.name)
-    assert set(part.schema.names) <= set(declared.schema.names)
-
-
-@pytest.mark.parametrize(
     "path",
     [
         *("Lake", "Neighbourhood", "Normalizer", "GraphlakeError", "LakeChangedError", "Column", "graph_table"),
-        "xla.save",
+        *("table", "Program", "program_format", "xla.save"),
         *("metrics.kendall_tau", "metrics.top_k_error", "metrics.tile_score", "submission.write_submission"),
         *("errors.BadFileError", "errors.GraphlakeError", "nnet3.cache.read_cache", "nnet3.cache.serialize_cache"),
         *(f"pipelines.definitions.{name}" for name in ("LakeResource", "collections", "definitions_for", "defs")),

@@ -8,7 +8,6 @@ import click
 
 from graphlake.cli.options import LocalPath, graph_collection_option, lake_option, snapshot_option, split_option
 from graphlake.cli.outputs import DOT, SVG, require_outside_tables, require_replaceable
-from graphlake.hlo.collections import HLO_COLLECTIONS
 from graphlake.util.text import printable
 
 _STDOUT = "-"
@@ -44,7 +43,7 @@ class _Explain(click.Command):
 )
 @_drawing_option("--svg", help="Draw the neighbourhood as SVG.")
 @_drawing_option("--dot", help="Draw it for Graphviz.")
-@graph_collection_option(type=click.Choice(HLO_COLLECTIONS))
+@graph_collection_option()
 @split_option
 @lake_option
 @snapshot_option
@@ -71,8 +70,8 @@ def explain(
 
     from graphlake.cli.terminal import print_warnings
     from graphlake.graph.drawing import as_dot, as_svg
-    from graphlake.hlo.explanation import explain_node, explain_without
-    from graphlake.hlo.illustration import illustrate
+    from graphlake.ir.explanation import explain_node, explain_without
+    from graphlake.ir.illustration import illustrate
     from graphlake.lake.snapshots import lake_to_read
     from graphlake.lake.state import LakeState
     from graphlake.reader.lookup import find_graph, find_node

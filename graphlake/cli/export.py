@@ -3,7 +3,7 @@
 import click
 
 from graphlake.cli.options import collections_option, lake_option, snapshot_option, workers_option
-from graphlake.hlo.collections import HLO_COLLECTIONS
+from graphlake.hlo.collections import TPU_COLLECTIONS, XLA_PROGRAMS
 from graphlake.util.text import counted, printable
 
 
@@ -12,7 +12,7 @@ from graphlake.util.text import counted, printable
 @lake_option
 @snapshot_option
 @click.option("--pruned", is_flag=True, help="Leave out the removed nodes, and renumber the rest.")
-@collections_option(type=click.Choice(HLO_COLLECTIONS))
+@collections_option(type=click.Choice([*TPU_COLLECTIONS, XLA_PROGRAMS]))
 @click.option("--overwrite", is_flag=True, help="Replace files of the same names in OUT.")
 @workers_option
 def export(

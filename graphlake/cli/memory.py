@@ -25,7 +25,7 @@ def memory(
     from graphlake.lake.snapshots import lake_to_read
     from graphlake.tables.peak_lookup import find_peak
 
-    key, peak, origin = find_peak(lake_to_read(lake, snapshot), graph_id, collection, split)
+    key, peak, notes, origin = find_peak(lake_to_read(lake, snapshot), graph_id, collection, split)
     print_warnings(origin.source_warnings)
     if as_json:
         click.echo(json.dumps(key._asdict() | asdict(origin) | asdict(peak), indent=2))
@@ -33,4 +33,4 @@ def memory(
     click.echo(printable(f"{key.graph_id} ({key.collection}, {key.split})"))
     if origin.source_path:
         click.echo(printable(f"Read from {origin.source_path}"))
-    print_peak(peak)
+    print_peak(peak, notes)

@@ -4,28 +4,27 @@ import click
 
 from graphlake.cli.terminal import print_columns
 from graphlake.tables.peak import Culprit, HeldBuffer, Peak
-from graphlake.tables.peak_notes import notes_on
 from graphlake.util.text import printable
 
 _MOST_ROWS, _LONGEST_SHAPE = 10, 48
 _KINDS = {"scheduled": "as scheduled", "estimate": "an estimate before fusion and padding"}
 
 
-def print_peak(peak: Peak) -> None:
-    """Print the peak, the largest buffers that are alive at it, and their largest totals."""
-    for line in _summary(peak):
+def print_peak(peak: Peak, notes: list[str]) -> None:
+    """Print the peak, the notes on it, the largest buffers that are alive at it, and their largest totals."""
+    for line in _summary(peak, notes):
         click.echo(printable(line))
     if peak.buffers:
         _print_buffers(peak)
         _print_totals(peak)
 
 
-def _summary(peak: Peak) -> list[str]:
+def _summary(peak: Peak, notes: list[str]) -> list[str]:
     lines = [f"The peak is {peak.peak_bytes:,} bytes, {_KINDS[peak.kind]}."]
     if running := peak.running:
         source = f" at {running.source}" if running.source else ""
         lines.append(f"It comes at command {peak.peak_command} of {peak.num_commands}: {_name(running)}{source}.")
-    lines += notes_on(peak)
+    lines += notes
     if (held := sum(share.bytes for share in peak.totals)) != peak.peak_bytes:
         lines.append(f"The buffers below add up to {held:,} bytes: some are compressed, or freed and allocated again.")
     return lines

@@ -9,7 +9,7 @@ import click
 
 from graphlake.cli.options import LocalPath, collections_option, device_option, lake_option, snapshot_option
 from graphlake.errors import GraphlakeError, LakeChangedError, require_extra
-from graphlake.hlo.collections import TPU_COLLECTIONS, kind_of
+from graphlake.hlo.collections import TPU_COLLECTIONS
 from graphlake.training.defaults import DEFAULT_STEPS, TORCH_MODULES, models_folder
 from graphlake.util.text import counted, printable
 
@@ -119,8 +119,11 @@ def _groups(collections: list[str], together: bool) -> list[tuple[str, ...]]:
     """Those of each model. Their order in it is fixed, so that it has one name."""
     if not together:
         return [(collection,) for collection in collections]
-    ordered = sorted(collections, key=TPU_COLLECTIONS.index)
-    return [tuple(name for name in ordered if kind_of(name) == kind) for kind in dict.fromkeys(map(kind_of, ordered))]
+    by_kind: dict[str, list[str]] = {}
+    for collection, kind in TPU_COLLECTIONS.items():
+        if collection in collections:
+            by_kind.setdefault(kind, []).append(collection)
+    return list(map(tuple, by_kind.values()))
 
 
 def _inputs(folder: "LakeFolder", experiment: "Experiment") -> "ModelInputs":

@@ -145,6 +145,8 @@ class Format(Stage):
         return {file: reader_of(next((g for g in self.guests if g.finder.claims(file.path)), self)) for file in files}
 
     def _tables_in(self, manifest: Manifest) -> Sequence[Table]:
-        """A manifest from before a guest has none of its files, so its shards stand."""
-        added = {table.name for guest in self.guests if guest.visit for table in guest.visit.writes}
-        return [table for table in self.writes if table.name not in added - manifest.tables.keys()]
+        """Where a guest has written no rows, a change of its tables is no reason to read the host's files again."""
+        of_guests = {table.name for guest in self.guests if guest.visit for table in guest.visit.writes}
+        if any(map(manifest.rows, of_guests)):
+            return self.writes
+        return [table for table in self.writes if table.name not in of_guests]

@@ -87,7 +87,8 @@ class Planner:
                 if shard and not (shard.is_due or record.provisional or (record.split, record.name) in harmed):
                     build.records[record.fingerprint] = record
             is_whole = not faults and len(previous.shards) == len(shards) == len(build.records)
-            build.is_current = is_whole and previous.inputs == inputs and len(previous.tables) == len(stage.writes)
+            has_all_tables = all(map(previous.has_as_declared, stage.writes))
+            build.is_current = is_whole and previous.inputs == inputs and has_all_tables
         return build
 
     def options_of(self, stage: Stage) -> dict[str, object]:

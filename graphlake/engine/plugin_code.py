@@ -1,13 +1,16 @@
-"""Telling one version of a plugin from another by its code."""
+"""A plugin's code: what its functions declare, which version of it this is, and where in it an error arose."""
 
 import inspect
 import marshal
 import os
+import re
+import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from graphlake.errors import GraphlakeError
 from graphlake.util.digest import digest_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -15,31 +18,55 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 
 @dataclass(frozen=True)
 class PluginCode:
-    """The files that declare a plugin's table, and a digest of them. Both are empty for a built-in table."""
+    """The files that declare a plugin's stage, and a digest of them. Both are empty for a built-in stage."""
 
     files: tuple[str, ...] = ()
     digest: str = ""
+    lakes_read: tuple[str, ...] = ()
+    """The lakes that the plugin read while it was being loaded."""
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> Self:
-        """Cover the function's own file, and the file that is being run to declare its table.
+    def of(cls, *functions: Callable[..., Any]) -> Self:
+        """Cover the functions' own files, and the file that is being run to declare their stage.
 
         The two differ where a plugin makes its table with the help of another module.
         """
-        code = inspect.unwrap(function).__code__
-        if Path(code.co_filename).resolve().is_relative_to(_PACKAGE):
+        codes = [inspect.unwrap(function).__code__ for function in functions]
+        if Path(codes[0].co_filename).resolve().is_relative_to(_PACKAGE):
             return cls()
-        if not os.path.isfile(code.co_filename):  # It was typed into a notebook or a console.
-            return cls((), digest_of(marshal.dumps(code, 2)))
-        names = filter(os.path.isfile, (code.co_filename, _file_being_run()))
-        files = tuple(dict.fromkeys(map(os.path.realpath, names)))
+        names = [code.co_filename for code in codes]
+        if not all(map(os.path.isfile, names)):  # One was typed into a notebook or a console.
+            return cls((), digest_of(*(marshal.dumps(code, 2) for code in codes)))
+        files = tuple(dict.fromkeys(map(os.path.realpath, filter(os.path.isfile, [*names, _file_being_run()]))))
         return cls(files, _digest_of_files(files))
 
     def as_on_disk(self) -> "PluginCode":
         """What a new process would load now. A server keeps the code that it loaded at its start."""
         if self.files and all(map(os.path.isfile, self.files)):
-            return PluginCode(self.files, _digest_of_files(self.files))
+            return replace(self, digest=_digest_of_files(self.files))
         return self
+
+
+def declaration_of(function: Callable[..., Any], noun: str) -> tuple[str, str, str]:
+    """Return the name and the description that a function gives to a table or a format, and the function's file.
+
+    Raises:
+        GraphlakeError: If the name cannot be that of a folder and an asset.
+    """
+    name, file = function.__name__, os.path.realpath(inspect.getfile(inspect.unwrap(function)))
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise GraphlakeError(
+            f"The {noun} {name}: its name must be a small letter, and then small letters, digits and underscores."
+        )
+    return name, " ".join((inspect.getdoc(function) or f"From {os.path.basename(file)}.").split()), file
+
+
+def failure_in(function: Callable[..., Any], file: str, error: BaseException) -> tuple[str, str]:
+    """Return the place in a function's file at which an error arose, and its cause."""
+    its_file = inspect.unwrap(function).__code__.co_filename  # Pickling may have replaced the path.
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == its_file]
+    cause = str(error) if isinstance(error, GraphlakeError) else f"{type(error).__name__}: {error}"
+    return f"{file}, line {lines[-1]}" if lines else file, cause
 
 
 def _file_being_run() -> str:

@@ -101,16 +101,19 @@ def _refuse_taken_names(stages: list[Stage]) -> None:
 
 
 def _in_order(stages: list[Stage]) -> list[Stage]:
-    """As they were given, but that none comes before a writer of what it reads."""
+    """Keep the stages' order, except that none comes before a writer of what it reads."""
     ordered: dict[Stage, None] = {}
 
-    def place(stage: Stage) -> None:
+    def place(stage: Stage, readers: list[Stage]) -> None:
+        if stage in readers:
+            names = " reads ".join(each.writes[0].name for each in [*readers[readers.index(stage) :], stage])
+            raise GraphlakeError(f"{stage}: a table cannot be made from itself, but {names}.")
         wanted = {table.name for table in stage.inputs}
         for other in stages:
             if other not in ordered and any(table.name in wanted for table in other.writes):
-                place(other)
+                place(other, [*readers, stage])
         ordered[stage] = None
 
     for stage in stages:
-        place(stage)
+        place(stage, [])
     return list(ordered)

@@ -157,12 +157,10 @@ class Stage:
 
     def made(self, manifest: Manifest) -> bool:
         """Whether a manifest is the work of this very version of the stage, with these tables and columns."""
-        tables, expected = manifest.tables, self._tables_in(manifest)
-        is_same_version = (manifest.stage_version, manifest.code) == (self.version, self.code.digest)
         return (
-            is_same_version
-            and len(tables) == len(expected)
-            and all(table.name in tables and tables[table.name].is_like(table) for table in expected)
+            (manifest.stage_version, manifest.code) == (self.version, self.code.digest)
+            and manifest.tables.keys() <= {table.name for table in self.writes}
+            and all(map(manifest.has_as_declared, self._tables_in(manifest)))
         )
 
     def _tables_in(self, manifest: Manifest) -> Sequence[Table]:

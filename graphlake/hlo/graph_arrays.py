@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphlake.errors import BadFileError
-from graphlake.hlo.graphs import HloGraphs, Roles
 from graphlake.hlo.names import LAYOUT_FEATURES
 from graphlake.hlo.opcodes import is_call
+from graphlake.hlo.programs import hlo_programs
+from graphlake.ir.graphs import ProgramGraphs, Roles
 from graphlake.util.arrays import Array, Floats, Ints, Mask
 
 # Small enough to be encoded while it is still in the processor's cache, and large enough to hide Python's overhead.
@@ -71,17 +72,18 @@ class GraphFile:
     roles: Roles = field(default_factory=Roles)
 
     @property
-    def hlo(self) -> HloGraphs:
-        num_nodes, root_feature, (consumer, producer) = len(self.node_opcode), self.node_feat[:, 0], self.edge_index.T
-        is_configurable = np.zeros(num_nodes, bool)
-        if isinstance(self.configs, LayoutConfigs):
-            is_configurable[self.configs.node_config_ids] = True
-        calls = (
-            is_call(self.node_opcode, root_feature == 1, consumer, producer) if self.is_call is None else self.is_call
-        )
-        offsets = np.array([0, num_nodes])
-        return HloGraphs(
-            offsets, self.node_opcode, root_feature, is_configurable, consumer, producer, calls, self.roles
+    def program(self) -> ProgramGraphs:
+        root_feature, (consumer, producer) = self.node_feat[:, 0], self.edge_index.T
+        calls = self.is_call
+        if calls is None:
+            calls = is_call(self.node_opcode, root_feature == 1, consumer, producer)
+        return hlo_programs(
+            np.array([0, len(self.node_opcode)]),
+            self.node_opcode,
+            root_feature,
+            (consumer, producer, calls),
+            configurable=self.configs.node_config_ids if isinstance(self.configs, LayoutConfigs) else None,
+            stated=self.roles,
         )
 
     @property

@@ -1,20 +1,20 @@
-"""An estimate of the buffers that pruned graphs need, before fusion and padding."""
+"""What the features of HLO nodes say of their tensors."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 
 import numpy as np
+import pyarrow as pa
 
-from graphlake.graph.adjacency import Adjacency
-from graphlake.graph.dataflow import Dataflow, programs_of
-from graphlake.graph.depth import depths
-from graphlake.graph.lifetimes import UNKNOWN_BYTES, Memory, analyze_memory
-from graphlake.graph.order import topological_order
-from graphlake.hlo.graphs import HloGraphs
-from graphlake.hlo.opcodes import PARAMETER, OpcodeSet
-from graphlake.hlo.pruning import memberships, outputs_of
+from graphlake.graph.lifetimes import UNKNOWN_BYTES
+from graphlake.hlo.collections import FEATURES
+from graphlake.hlo.opcodes import OpcodeSet
+from graphlake.ir.computations import memberships
+from graphlake.ir.graphs import ProgramGraphs
+from graphlake.ir.memory import Tensors
+from graphlake.ir.tables import PROGRAMS
 from graphlake.util.arrays import Floats, Ints, mask_of
+from graphlake.util.columns import numbers
 
 # add-dependency aliases only its first operand. Files do not say which that is, but the other is a token, of no size.
 ALIASES = OpcodeSet("tuple get-tuple-element bitcast add-dependency domain opt-barrier")
@@ -32,34 +32,24 @@ _DIMENSION_FEATURES = tuple(f"shape_dimensions_{axis}" for axis in range(6))
 SIZE_FEATURES = ("shape_dimensions_product", *_DIMENSION_FEATURES, *_TYPE_FEATURES)
 
 
-@dataclass(frozen=True)
-class Schedule:
-    node: Ints
-    """The node that each command computes."""
-    depth: Ints
-    """Of that node, along operand and call edges."""
-    memory: Memory
-
-
-def schedule_of(graphs: HloGraphs, node_bytes: Ints) -> Schedule:
-    """A call edge puts the called computation first but reads nothing: the caller has a buffer for the result."""
-    num_nodes, dependencies = graphs.num_nodes, graphs.dependencies
-    order = topological_order(dependencies)
-    command_of = np.empty_like(order)
-    command_of[order] = np.arange(num_nodes)
-    is_output = outputs_of(graphs)
+def tensors_of(graphs: ProgramGraphs, nodes: pa.Table) -> Tensors:
+    """Give each node one tensor, whose size is taken from the SIZE_FEATURES in `nodes`."""
+    is_output, is_view = graphs.nodes_with("output"), ALIASES.among(graphs.opcode)
     members, roots = memberships(graphs)
-    is_input = PARAMETER.among(graphs.opcode) & mask_of(members[is_output[roots]], num_nodes)
-    is_operand = ~graphs.is_call
-    flow = Dataflow(
-        graphs.offsets,
-        Adjacency.of(num_nodes, command_of[graphs.consumer[is_operand]], command_of[graphs.producer[is_operand]]),
-        bytes=node_bytes[order],
-        is_alias=ALIASES.among(graphs.opcode)[order],
-        is_input=is_input[order],
-        is_output=is_output[order],
+    consumer, producer = graphs.consumer[~graphs.is_call], graphs.producer[~graphs.is_call]
+    sizes = value_bytes({name: numbers(nodes, name) for name in SIZE_FEATURES})
+    return Tensors(
+        node=np.arange(graphs.num_nodes),
+        # No peak is better than one from rescaled shapes or a wrong order.
+        bytes=np.where(graphs.nodes_of(graphs.doubts), UNKNOWN_BYTES, sizes),
+        shape=pa.nulls(graphs.num_nodes, pa.string()),
+        uses=(consumer, producer),
+        is_view=is_view,
+        bases=(consumer[is_view[consumer]], producer[is_view[consumer]]),
+        is_input=graphs.nodes_with("input") & mask_of(members[is_output[roots]], graphs.num_nodes),
+        is_output=is_output,
+        is_held=np.zeros(graphs.num_nodes, bool),
     )
-    return Schedule(order, depths(dependencies, order)[order], analyze_memory(programs_of(flow)))
 
 
 def value_bytes(features: dict[str, Floats]) -> Ints:
@@ -81,3 +71,13 @@ def value_shape(features: Mapping[str, float]) -> str:
     sizes = [int(size) for size in np.trim_zeros([features[feature] for feature in _DIMENSION_FEATURES], "b")]
     is_whole = math.isclose(math.prod(sizes), features["shape_dimensions_product"], rel_tol=2.0**-23)
     return f"{name}[{','.join([*map(str, sizes), *['...'] * (not is_whole)])}]"
+
+
+def advice_on_estimate(holds: Collection[str]) -> list[str]:
+    """Say how to get a real peak in place of an estimate, if a collection holds modules that XLA can compile."""
+    if FEATURES not in holds or PROGRAMS not in holds:
+        return []
+    return [
+        "For the real figure, give the compiled module: "
+        "graphlake.xla.save(lowered.compile(), 'name.pb'), or a dump's after_optimizations file."
+    ]

@@ -13,7 +13,8 @@ from graphlake.hlo.graph_arrays import GraphFile, LayoutConfigs, TileConfigs
 from graphlake.hlo.groups import StreamedGroups, first_equal_rows
 from graphlake.hlo.names import LAYOUT_FEATURES, NODE_FEATURES, TILE_FEATURES
 from graphlake.hlo.opcodes import is_call, opcode_names
-from graphlake.hlo.tables import EDGE_KINDS, EDGES, GRAPHS, LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, TILE_CONFIGS
+from graphlake.hlo.tables import LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, TILE_CONFIGS
+from graphlake.ir.tables import EDGE_KINDS, EDGES, GRAPHS
 from graphlake.lake.parquet import ShardWriter
 from graphlake.lake.parquet_file import ROW_GROUP_ROWS
 from graphlake.lake.schema import list_of

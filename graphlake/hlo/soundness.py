@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from graphlake.hlo.graphs import HloGraphs
 from graphlake.hlo.opcodes import LEAVES
+from graphlake.ir.graphs import ProgramGraphs
 from graphlake.util.arrays import Floats, Ints, Mask, mask_of
 
 _RESCALED = "is_root (column 0 of node_feat) is not 0 or 1, as if it was rescaled; save the features unscaled"
@@ -23,15 +23,15 @@ def is_plainly_sound(opcode: Ints, root_feature: Floats, consumer: Ints, produce
     )
 
 
-def doubts_about(graphs: HloGraphs) -> dict[int, str]:
-    """By the number of each graph whose structure cannot be trusted, the causes and their remedies."""
+def doubts_about(graphs: ProgramGraphs, root_feature: Floats) -> dict[int, str]:
+    """Return the causes and their remedies, by the number of each graph whose structure cannot be trusted."""
 
     def graphs_with(nodes: Ints | Mask) -> Mask:
         return mask_of(graphs.graph_of_node[nodes], graphs.num_graphs)
 
     is_leaf = LEAVES.among(graphs.opcode)
     consumes, is_consumed = (mask_of(ends, graphs.num_nodes) for ends in (graphs.consumer, graphs.producer))
-    is_rescaled = graphs_with(~graphs.is_root & (graphs.root_feature != 0))
+    is_rescaled = graphs_with(~graphs.is_root & (root_feature != 0))
     # Home-made opcodes may mark no input. Then the sign is that all edges lead onwards, to a root that takes nothing.
     leads_back = graphs_with(graphs.consumer[graphs.consumer > graphs.producer])
     ends_in_root = graphs_with(graphs.is_root & ~is_leaf & is_consumed & ~consumes)
@@ -41,5 +41,5 @@ def doubts_about(graphs: HloGraphs) -> dict[int, str]:
         _REVERSED: graphs_with(is_leaf & consumes) | (ends_in_root & ~leads_back),
         _NO_EDGES: graphs_with(~is_leaf) & ~graphs_with(consumes) & (np.diff(graphs.offsets) > 1),
     }
-    doubted = np.flatnonzero(np.any(list(signs.values()), axis=0) & ~graphs.is_stated).tolist()
+    doubted = np.flatnonzero(np.any(list(signs.values()), axis=0)).tolist()
     return {graph: ". Also, ".join(cause for cause, shows in signs.items() if shows[graph]) for graph in doubted}

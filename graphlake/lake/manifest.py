@@ -86,6 +86,10 @@ class Manifest(msgspec.Struct, frozen=True):
     holds: tuple[str, ...] = ()
     """What the collection holds, in the words of its format's declaration. Only a format's manifest has any."""
 
+    def has_as_declared(self, table: Table) -> bool:
+        """Say whether it has the table, with the declared columns."""
+        return table.name in self.tables and self.tables[table.name].is_like(table)
+
     def files(self, table: str) -> Iterator[FileRecord]:
         yield from (shard.files[table] for shard in self.shards if table in shard.files)
         if table in self.placeholders:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -157,6 +157,10 @@ class LakeState:
 
     def manifest_of(self, collection: str, table: str) -> Manifest | None:
         return self.manifests(collection).get(self.writer_of(collection, table) or "")
+
+    def options_of(self, collection: str, table: str) -> dict[str, Any]:
+        """Return the options with which a table was built."""
+        return manifest.options if (manifest := self.manifest_of(collection, table)) else {}
 
     def tables(self) -> dict[str, TableRecord]:
         """Of all collections."""

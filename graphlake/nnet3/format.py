@@ -12,7 +12,8 @@ from graphlake.engine.format import FileReader, Format
 from graphlake.engine.plots import commonest_of, histogram_of
 from graphlake.errors import BadFileError
 from graphlake.graph.depth import command_depths
-from graphlake.hlo.shard_graphs import ShardGraphs
+from graphlake.ir.buffers import MEMORY_CHECKS, MEMORY_TABLES, MemoryRows, implied_memory_tables
+from graphlake.ir.shard_graphs import ShardGraphs
 from graphlake.lake.parquet import ShardReader, ShardWriter
 from graphlake.lake.schema import Table
 from graphlake.nnet3.accesses import memory_of
@@ -28,7 +29,6 @@ from graphlake.nnet3.request import Request, Rows, parse_request
 from graphlake.nnet3.stream import inflated, naming
 from graphlake.nnet3.tables import NNET3_EDGES, NNET3_GRAPHS, NNET3_NODES, NNET3_REMOVED_NODES
 from graphlake.sources.catalog import SourceFile
-from graphlake.tables.buffers import MEMORY_CHECKS, MEMORY_TABLES, MemoryRows, implied_memory_tables
 from graphlake.util.columns import labels, numbers
 
 _COLLECTION = "kaldi-nnet3"

@@ -6,9 +6,10 @@ from graphlake.engine.plots import commonest_of
 from graphlake.engine.stage import Stage, Task
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.reach import reach
-from graphlake.hlo.shard_graphs import ShardGraphs
+from graphlake.ir.pruned_tables import PRUNING_OPTIONS, PrunedTables
+from graphlake.ir.shard_graphs import ShardGraphs
+from graphlake.lake.parquet import columns_of
 from graphlake.nnet3 import tables
-from graphlake.tables.pruned_tables import PRUNING_OPTIONS, PrunedTables
 from graphlake.util.columns import labels, numbers
 
 _READS = (tables.NNET3_GRAPHS, tables.NNET3_NODES, tables.NNET3_EDGES)
@@ -29,7 +30,8 @@ def _execute(task: Task) -> None:
         [position("unused_input"), position("unreachable")],
         position("not_computable"),
     )
-    _TABLES.write(task, graphs, kept, labels(tables.NNET3_REMOVAL_REASONS, reasons))
+    removed = task.inputs.read(tables.NNET3_NODES, tables.NNET3_REMOVED_NODES.schema.names[2:-1]).filter(~kept)
+    _TABLES.write(task, graphs, kept, columns_of(removed) | {"reason": labels(tables.NNET3_REMOVAL_REASONS, reasons)})
 
 
 def _used_edges(task: Task, graphs: ShardGraphs) -> Adjacency:

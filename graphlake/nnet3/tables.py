@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
+from graphlake.ir.pruned_tables import REMOVAL_REASONS, pruned_edges_of, pruned_nodes_of
 from graphlake.lake.schema import Column, Table
-from graphlake.tables.pruned_tables import REMOVAL_REASONS, pruned_edges_of, pruned_nodes_of
 
 NNET3_REMOVAL_REASONS = (*REMOVAL_REASONS, "not_computable")
 

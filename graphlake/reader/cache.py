@@ -15,8 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.errors import GraphlakeError
-from graphlake.hlo.collections import TPU_COLLECTIONS
-from graphlake.hlo.shard_graphs import configs_table
+from graphlake.hlo.tables import LAYOUT_CONFIGS, TILE_CONFIGS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.state import LakeState
 from graphlake.storage import storage_for
@@ -67,8 +66,9 @@ class ConfigCache:
             return
         current = {
             file.record.digest
-            for collection in TPU_COLLECTIONS
-            for file in state.files(collection, configs_table(collection).name)
+            for collection in state.collections
+            for table in (TILE_CONFIGS, LAYOUT_CONFIGS)
+            for file in state.files(collection, table.name)
         }
         for path, info in entries.items():
             name = path.rpartition("/")[2]

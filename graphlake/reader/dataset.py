@@ -3,14 +3,13 @@
 import difflib
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import SupportsIndex, get_args
 
 import numpy as np
 
 from graphlake.errors import GraphlakeError, require_choice
-from graphlake.hlo.collections import kind_of
 from graphlake.lake.state import StoredShard
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.fitting import fit_configs, fit_nodes
@@ -20,6 +19,7 @@ from graphlake.reader.places import FullId, Place, places_in
 from graphlake.reader.recent import RECENT
 from graphlake.reader.scaling import Method
 from graphlake.reader.shards import Recipe, ShardLoader
+from graphlake.reader.views import View
 from graphlake.util.digest import digest_of
 
 GraphChoice = str | FullId | SupportsIndex
@@ -88,6 +88,8 @@ class Dataset:
             raise GraphlakeError("With nodes=False and configs=False there is nothing to fit.")
         if not self.places:
             raise GraphlakeError(f"This subset of {self._name} has no graphs to fit on.")
+        if not self.recipe.has_features:
+            raise GraphlakeError(f"{self._name} is not HLO, so it has no features to fit on.")
         if configs and not any(graph.num_configs for graph in self):
             raise GraphlakeError(f"{self._name} has no configs to fit on. Use fit_normalizer(configs=False).")
         raw = self.recipe.unscaled()
@@ -124,9 +126,9 @@ class Dataset:
         return f"; similar: {', '.join(similar)}" if similar else ""
 
 
-def transient_graphs(collection: str, stored: StoredShard) -> Iterator[Graph]:
-    """A shard's graphs in the pruned view, for one pass that leaves nothing behind."""
-    shard = ShardLoader(collection, stored, Recipe.raw(kind_of(collection)), ConfigCache(()))
+def transient_graphs(collection: str, holds: Collection[str], stored: StoredShard, view: View) -> Iterator[Graph]:
+    """Yield a shard's graphs, for one pass that leaves nothing behind."""
+    shard = ShardLoader(collection, stored, Recipe.raw(holds, view), ConfigCache(()))
     try:
         yield from map(Graph, places_in(shard))
     finally:

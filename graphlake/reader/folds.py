@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from graphlake.errors import GraphlakeError, require_choice
-from graphlake.hlo.collections import TPU_COLLECTIONS
+from graphlake.hlo.collections import config_kind
+from graphlake.hlo.training_tables import FOLDS
 from graphlake.lake.state import LakeState
-from graphlake.reader.derived import FOLD_NUMBERS, options_of
 from graphlake.reader.places import FullId, Place
 
 FOLDED_SPLITS = ("train", "valid")
@@ -15,14 +15,14 @@ def in_folds(state: LakeState, places: Sequence[Place], folds: Sequence[int]) ->
     """A fold may be empty, but not all of them."""
     fold_of: dict[FullId, int] = {}
     for collection, split in dict.fromkeys(place.full_id[:2] for place in places):
-        if collection not in TPU_COLLECTIONS or split not in FOLDED_SPLITS:
+        if not config_kind(state.holds(collection)) or split not in FOLDED_SPLITS:
             raise GraphlakeError(f"{collection}/{split} has no folds; only train and valid splits have.")
-        state.require_current(collection, [FOLD_NUMBERS.name])
+        state.require_current(collection, [FOLDS.name])
         for fold in folds:
-            require_choice("A fold", fold, range(options_of(state, collection, FOLD_NUMBERS)["folds"]))
-        for shard in (shard for shard in state.shards(collection, [FOLD_NUMBERS.name]) if shard.split == split):
+            require_choice("A fold", fold, range(state.options_of(collection, FOLDS.name)["folds"]))
+        for shard in (shard for shard in state.shards(collection, [FOLDS.name]) if shard.split == split):
             with shard.open() as reader:
-                rows = reader.read(FOLD_NUMBERS, FOLD_NUMBERS.schema.names).to_pylist()
+                rows = reader.read(FOLDS, ["graph_id", "fold"]).to_pylist()
             fold_of |= {(collection, split, row["graph_id"]): row["fold"] for row in rows}
     if not (chosen := [place for place in places if fold_of[place.full_id] in folds]):
         raise GraphlakeError(

@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from graphlake.errors import GraphlakeError
 from graphlake.reader.places import Place
 from graphlake.reader.sampling import Population
+from graphlake.reader.shards import Structure
 from graphlake.util.arrays import Array, Floats, Ints
 
 
@@ -42,14 +44,14 @@ class Graph:
 
     @cached_property
     def node_feat(self) -> Floats:
-        """float32, (nodes, features)."""
-        structure = self._shard.structure()
+        """float32, (nodes, features). Only HLO has them: for another program, this raises GraphlakeError."""
+        structure = self._with_features()
         return self._own(structure.node_feat, structure.node_offsets, np.float32)
 
     @cached_property
     def node_opcode(self) -> Ints:
-        """int64, (nodes,)."""
-        structure = self._shard.structure()
+        """int64, (nodes,). Only HLO has them: for another program, this raises GraphlakeError."""
+        structure = self._with_features()
         return self._own(structure.node_opcode, structure.node_offsets, np.int64)
 
     @cached_property
@@ -125,6 +127,14 @@ class Graph:
     @property
     def _population(self) -> Population:
         return self._shard.population(self._config_rows)
+
+    def _with_features(self) -> Structure:
+        if not self._shard.recipe.has_features:
+            raise GraphlakeError(
+                f"The graphs of {self.collection} are not HLO, so they have no node_feat and no node_opcode. The table "
+                "`instructions` has their operations. A graph_table with reads=['nodes'] is built for HLO alone."
+            )
+        return self._shard.structure()
 
     def _batch(self, ids: Ints, population: Population) -> Batch:
         features = self._shard.configs().features(self._config_rows, ids)

@@ -2,13 +2,13 @@
 
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from graphlake.errors import GraphlakeError, LakeChangedError, require_choice, require_extra
 from graphlake.graph.neighbourhood import Neighbourhood
-from graphlake.hlo.collections import HLO_COLLECTIONS, PROGRAMS, kind_of
-from graphlake.hlo.tables import GRAPHS
+from graphlake.hlo.collections import FEATURES, config_kind, in_usual_order
+from graphlake.ir.tables import GRAPHS
 from graphlake.lake.snapshots import lake_to_read
 from graphlake.lake.splits import ALL_SPLITS
 from graphlake.lake.state import LakeState
@@ -107,10 +107,14 @@ class Lake:
         memory_features: append `allocated_bytes`, `lifetime`, `live_bytes` and `depth` to the node features.
         """
         collections, splits = _one_or_more("collection", collection), _one_or_more("split", split)
-        _check_options(collections, splits, view, dedup, normalize)
+        _check_options(splits, view, dedup, normalize)
         state, cache = self._state(), ConfigCache.of(self._folder)
         _require_graphs(state, collections, splits)
-        recipe = Recipe.raw(kind_of(collections[0]), view, dedup, bool(repair_padding), bool(memory_features))
+        holds = {name: state.holds(name) for name in collections}
+        _check_collections(
+            holds, view, uses_features=bool(normalize or drop_constant or repair_padding or memory_features)
+        )
+        recipe = Recipe.raw(holds[collections[0]], view, dedup, bool(repair_padding), bool(memory_features))
         if isinstance(normalize, Normalizer):
             recipe = normalized(recipe, normalize, scale=True, drop_constant=drop_constant)
         elif normalize or drop_constant:
@@ -135,7 +139,11 @@ class Lake:
 
 
 def _splits_in(state: LakeState) -> dict[str, list[str]]:
-    return {collection: splits for collection in HLO_COLLECTIONS if (splits := _splits_of(state, collection))}
+    return {
+        collection: splits
+        for collection in in_usual_order(state.collections)
+        if (splits := _splits_of(state, collection))
+    }
 
 
 def _splits_of(state: LakeState, collection: str) -> list[str]:
@@ -160,9 +168,7 @@ def _require_graphs(state: LakeState, collections: list[str], splits: list[str])
         raise GraphlakeError(f"{state.lake.root} has no graphs in {lacking[0]}. It has: {held}.")
 
 
-def _check_options(
-    collections: list[str], splits: list[str], view: View, dedup: Dedup | None, normalize: Method | Normalizer | None
-) -> None:
+def _check_options(splits: list[str], view: View, dedup: Dedup | None, normalize: Method | Normalizer | None) -> None:
     for split in splits:
         require_choice("split", split, ALL_SPLITS)
     require_choice("dedup", dedup, (None, *get_args(Dedup)))
@@ -170,11 +176,18 @@ def _check_options(
         require_choice("normalize, unless it is a Normalizer,", normalize, (None, *get_args(Method)))
     if not isinstance(view, Neighbourhood):
         require_choice("view, unless it is a Neighbourhood,", view, tuple(FEATURE_SETS))
-    for name in collections:
-        require_choice("collection", name, HLO_COLLECTIONS)
-        if kind_of(name) != kind_of(collections[0]):
-            raise GraphlakeError(f"{collections[0]} and {name} cannot share a dataset: one has tiles, one layouts.")
-        if (kind_of(name) == "tile" or name == PROGRAMS) and view not in ("full", "pruned"):
+
+
+def _check_collections(holds: Mapping[str, frozenset[str]], view: View, *, uses_features: bool) -> None:
+    first, *_ = holds
+    for name, held in holds.items():
+        if (FEATURES in held) != (FEATURES in holds[first]):
+            raise GraphlakeError(f"{first} and {name} cannot share a dataset: only one has HLO's features.")
+        if (config_kind(held) == "tile") != (config_kind(holds[first]) == "tile"):
+            raise GraphlakeError(f"{first} and {name} cannot share a dataset: one has tiles, one layouts.")
+        if config_kind(held) != "layout" and view not in ("full", "pruned"):
             raise GraphlakeError(
                 f"{name} has no configurable nodes, so it has no view {view!r} around them. Use 'pruned' or 'full'."
             )
+        if uses_features and FEATURES not in held:
+            raise GraphlakeError(f"{name} is not HLO, so it has no node features to scale, repair or add to.")

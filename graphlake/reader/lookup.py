@@ -7,28 +7,23 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from graphlake.errors import GraphlakeError
-from graphlake.hlo.collections import HLO_COLLECTIONS
-from graphlake.hlo.explanation import PrunedGraph
-from graphlake.hlo.naming import NamedGraph, NodeLabel
-from graphlake.hlo.shard_graphs import ShardGraphs
-from graphlake.hlo.tables import EDGES, GRAPH_ID, GRAPHS, LAYOUT_CHOICES, NODE_ROLES, NODES
+from graphlake.hlo.collections import in_usual_order
+from graphlake.ir.buffers import GRAPH_MEMORY
+from graphlake.ir.explanation import PrunedGraph
+from graphlake.ir.pruned_tables import REMOVED_NODES
+from graphlake.ir.shard_graphs import rows_of
+from graphlake.ir.tables import GRAPHS
 from graphlake.lake.folder import LakeFolder
-from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
 from graphlake.lake.splits import ALL_SPLITS
 from graphlake.lake.state import LakeState, StoredShard
-from graphlake.reader.derived import LABELS, REMOVED
 from graphlake.reader.origins import GraphOrigin, Origins, is_tail
-from graphlake.util.arrays import mask_of
-from graphlake.util.columns import rows_of_graphs, texts
+from graphlake.reader.programs import PRUNED_GRAPH_TABLES, pruned_graph
+from graphlake.util.columns import texts
 from graphlake.util.text import listed
 
 _MOST_CANDIDATES = 10
-# The table is declared a layer above this one.
-_PEAKS = Table("graph_memory", "", (), (GRAPH_ID,))
 
 
 class GraphKey(NamedTuple):
@@ -99,13 +94,13 @@ class GraphIndex:
         ]
 
     def _with_peak(self, key: GraphKey) -> str:
-        if not self.state.lags(key.collection, _PEAKS.name):
-            for shard in self.state.shards(key.collection, [GRAPHS.name, _PEAKS.name]):
+        if not self.state.lags(key.collection, GRAPH_MEMORY.name):
+            for shard in self.state.shards(key.collection, [GRAPHS.name, GRAPH_MEMORY.name]):
                 if (shard.split, shard.name) == (key.split, self.shards[key].name):
-                    with shard.open(_PEAKS, by_size=True) as reader:
-                        rows = rows_of(reader, _PEAKS, key.graph_id).to_pylist()
+                    with shard.open(GRAPH_MEMORY, by_size=True) as reader:
+                        rows = rows_of(reader, GRAPH_MEMORY, key.graph_id).to_pylist()
                     if rows:
-                        label = "estimated peak" if rows[0].get("kind") == "estimate" else "peak"
+                        label = "estimated peak" if rows[0]["kind"] == "estimate" else "peak"
                         return f"{key}   ({label}: {rows[0]['peak_bytes']:,} bytes)"
         return str(key)
 
@@ -113,26 +108,24 @@ class GraphIndex:
 def find_graph(
     lake: LakeFolder, name: str, collection: str | None, split: str | None
 ) -> tuple[GraphKey, PrunedGraph, GraphOrigin]:
-    """A NamedGraph, if its source names its instructions."""
-    state, needed = LakeState(lake), (NODES, EDGES, LAYOUT_CHOICES, REMOVED)
-    index = GraphIndex.of(state, HLO_COLLECTIONS, [GRAPHS], *needed, NODE_ROLES, LABELS)
+    """Find the TPU graph or the program that a user names.
+
+    Raises:
+        GraphlakeError: Unless exactly one graph fits.
+    """
+    state = LakeState(lake)
+    index = GraphIndex.of(state, in_usual_order(state.collections), [GRAPHS], *PRUNED_GRAPH_TABLES)
     key = index.the_one("TPU graph or program", name, collection, split)
-    # Only some collections have layout choices, and they come with `graphs`.
-    state.require_current(key.collection, [table.name for table in (GRAPHS, NODES, EDGES, REMOVED)])
+    state.require_current(key.collection, [REMOVED_NODES.name])
     with index.shards[key].open(by_size=True) as reader:
-        graphs = ShardGraphs(reader)
-        number, hlo = graphs.ids.index(key.graph_id), graphs.hlo()
-        removed = mask_of(graphs.node_of(graphs.read_own(REMOVED, NODES.key)), hlo.num_nodes)
-        labels = labels_of(reader, key.graph_id)
-    only, kept = hlo.only(number), ~removed[hlo.graph_of_node == number]
-    return key, NamedGraph(only, kept, labels) if labels else PrunedGraph(only, kept), index.origin_of(key, name)
+        return key, pruned_graph(reader, key.graph_id), index.origin_of(key, name)
 
 
 def find_node(graph: PrunedGraph, wanted: str) -> int:
     """By its number, or by its name, with or without the `%` of HLO text."""
     if wanted.isdecimal():
         return int(wanted)
-    if not isinstance(graph, NamedGraph):
+    if not graph.labels:
         raise GraphlakeError(f"There is no node {wanted}: this graph's nodes have numbers, but no names.")
     names, name = [label.name for label in graph.labels], wanted.removeprefix("%")
     nodes = [node for node, each in enumerate(names) if each == name]
@@ -142,16 +135,6 @@ def find_node(graph: PrunedGraph, wanted: str) -> int:
     nodes = nodes or _like(name, names)
     candidates = listed(nodes, _MOST_CANDIDATES, graph.name_of, as_lines=True)
     raise GraphlakeError(f"{fault}.{f' Candidates:{candidates}' if nodes else ''}")
-
-
-def rows_of(reader: ShardReader, table: Table, graph_id: str, columns: Sequence[str] | None = None) -> pa.Table:
-    return rows_of_graphs(reader.read(table, columns and ["graph_id", *columns]), graph_id.__eq__)
-
-
-def labels_of(reader: ShardReader, graph_id: str) -> list[NodeLabel]:
-    """Of each node. None at all for a graph that came as arrays."""
-    rows = rows_of(reader, LABELS, graph_id, NodeLabel._fields)
-    return list(map(NodeLabel, *(rows[name].to_pylist() for name in NodeLabel._fields)))
 
 
 def _resembling(graph_id: str, keys: list[GraphKey]) -> list[GraphKey]:

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.hlo.names import NODE_FEATURES
-from graphlake.hlo.shard_graphs import ShardGraphs
 from graphlake.hlo.tables import NODES
+from graphlake.hlo.training_tables import MEMORY_FEATURES
+from graphlake.ir.buffers import COMMANDS
+from graphlake.ir.shard_graphs import ShardGraphs
 from graphlake.lake.parquet import ShardReader
-from graphlake.reader.derived import MEMORY_FEATURES, NODE_MEMORY
 from graphlake.util.arrays import Floats, Mask
 from graphlake.util.columns import matrix
 
@@ -46,7 +47,7 @@ def memory_features(shard: ShardReader) -> Floats:
 
     A schedule may run a node several times. It then has the highest of each.
     """
-    commands = (graphs := ShardGraphs(shard)).read_own(NODE_MEMORY, [*NODES.key, *MEMORY_FEATURES])
+    commands = (graphs := ShardGraphs(shard)).read_own(COMMANDS, [*NODES.key, *MEMORY_FEATURES])
     nodes = graphs.node_of(commands)
     features = np.zeros((shard.num_rows(NODES), len(MEMORY_FEATURES)), np.float32)
     values = np.nan_to_num(matrix(commands, MEMORY_FEATURES)).astype(np.float32)

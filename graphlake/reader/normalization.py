@@ -7,7 +7,7 @@ import msgspec
 
 from graphlake.errors import GraphlakeError
 from graphlake.hlo.names import LAYOUT_FEATURES, NODE_FEATURES, TILE_FEATURES
-from graphlake.reader.derived import MEMORY_FEATURES
+from graphlake.hlo.training_tables import MEMORY_FEATURES
 from graphlake.reader.scaling import FeatureScale, Method, Scaler
 from graphlake.reader.shards import Recipe
 from graphlake.storage import absolute, storage_for

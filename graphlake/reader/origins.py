@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from graphlake.engine.rejections import rejections_in
 from graphlake.engine.repair import held_versions
+from graphlake.engine.sourcing import notes_in
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import DamagedRecordError
 from graphlake.lake.state import LakeState
@@ -46,9 +47,11 @@ class Origins:
             self._catalog = load_catalog(state.lake, collection) or Catalog()
         self._files = {file.key: file for file in self._catalog.files}
         self._held: dict[Key, str] = {}
+        self._pending: set[Key] = set()
         for manifest in state.manifests(collection).values():
             if not manifest.inputs:
                 self._held |= held_versions(manifest)
+                self._pending |= {(split, id_) for split, notes in notes_in(manifest) for id_ in notes.pending}
         self._rejections = rejections_in(state, collection)
 
     def paths_named(self, name: str, split: str, graph_id: str) -> list[str]:
@@ -76,6 +79,11 @@ class Origins:
         path = copies.pop(0) if copies and file.path not in named else source_path or file.path
         state, warning = self._compare(replace(file, path=path), version)
         warnings = [warning] if warning else []
+        if key in self._pending and version == file.version:
+            warnings.append(
+                f"An earlier release, or an earlier version of its plugin, read {path}, so the answer may be wrong. "
+                "A run that can read the file corrects it."
+            )
         for copy in copies:
             if self._compare(replace(file, path=copy), version)[0] == "changed":
                 warnings.append(f"{copy} has this name too, and is no longer equal to {path}.{self._advice(copy)}")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlake.hlo.shard_graphs import configs_table
-from graphlake.hlo.tables import GRAPHS, LAYOUT_CHOICES
+from graphlake.hlo.tables import LAYOUT_CHOICES, LAYOUT_CONFIGS, TILE_CONFIGS
+from graphlake.ir.tables import GRAPHS
 from graphlake.lake.state import LakeState
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.shards import Derivation, Origin, Recipe, ShardLoader
@@ -39,7 +39,7 @@ def places_of(
         state.require_current(collection, tables)
         derivation = Derivation.of(state, collection, recipe.tables)
         # These are published with `graphs`, unless the collection has no configs.
-        for stored in state.shards(collection, [*tables, LAYOUT_CHOICES.name, configs_table(collection).name]):
+        for stored in state.shards(collection, [*tables, LAYOUT_CHOICES.name, LAYOUT_CONFIGS.name, TILE_CONFIGS.name]):
             if stored.split in splits:
                 origin = Origin(state.lake, collection, state.contents(collection, stored))
                 places += places_in(ShardLoader(collection, stored, recipe, cache, origin, derivation))

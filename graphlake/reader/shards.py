@@ -1,7 +1,8 @@
 """Loading what a dataset needs of a shard, when it is first asked for."""
 
 import uuid
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -9,22 +10,25 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.errors import LakeChangedError
-from graphlake.hlo.collections import Kind
-from graphlake.hlo.names import LAYOUT_FEATURES, NODE_FEATURES, TILE_FEATURES
-from graphlake.hlo.tables import EDGES, GRAPHS, LAYOUT_CHOICES, NODES, TILE_CONFIGS
+from graphlake.hlo.collections import CONFIG_FEATURES, FEATURES, Kind, config_kind
+from graphlake.hlo.names import NODE_FEATURES
+from graphlake.hlo.tables import LAYOUT_CHOICES, NODES, TILE_CONFIGS
+from graphlake.hlo.training_tables import MEMORY_FEATURES
+from graphlake.ir.buffers import COMMANDS
+from graphlake.ir.pruned_tables import REMOVED_NODES
+from graphlake.ir.tables import EDGES, GRAPHS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.schema import Table
 from graphlake.lake.state import LakeState, StoredShard
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.configs import MappedLayouts, MappedTiles, measurements_of
 from graphlake.reader.dedup import Dedup, Measurements
-from graphlake.reader.derived import KEPT, MEMORY_FEATURES, NODE_MEMORY, options_of
 from graphlake.reader.node_features import node_features
 from graphlake.reader.recent import RECENT
 from graphlake.reader.sampling import Population
 from graphlake.reader.scaling import Scaler
 from graphlake.reader.views import ShardViews, View
-from graphlake.util.arrays import Floats, Ints, offsets_of
+from graphlake.util.arrays import Floats, Ints, offsets_of, positions_within
 from graphlake.util.columns import numbers
 from graphlake.util.digest import digest_of
 
@@ -34,6 +38,8 @@ class Recipe:
     """How a dataset prepares its graphs."""
 
     kind: Kind
+    has_features: bool
+    """Whether the nodes have HLO's features."""
     view: View
     dedup: Dedup | None
     repair_padding: bool
@@ -44,25 +50,34 @@ class Recipe:
     @classmethod
     def raw(
         cls,
-        kind: Kind,
+        holds: Collection[str],
         view: View = "pruned",
         dedup: Dedup | None = None,
         repair_padding: bool = False,
         with_memory: bool = False,
     ) -> Self:
-        """With every feature, and none scaled."""
-        nodes = Scaler(NODE_FEATURES + MEMORY_FEATURES * with_memory)
-        configs = Scaler(TILE_FEATURES if kind == "tile" else LAYOUT_FEATURES)
-        return cls(kind, view, dedup, repair_padding, with_memory, nodes, configs)
+        """Make the recipe with every feature, and none scaled, for collections that hold these things."""
+        # Graphs without configs may share a dataset with layout graphs, so their empty batches have that shape.
+        kind, unset = config_kind(holds) or "layout", Scaler(())
+        return cls(kind, FEATURES in holds, view, dedup, repair_padding, with_memory, unset, unset).unscaled()
 
     def unscaled(self) -> Self:
-        return self.raw(self.kind, self.view, self.dedup, self.repair_padding, self.with_memory)
+        names = NODE_FEATURES + (MEMORY_FEATURES if self.with_memory else ())
+        return replace(
+            self, nodes=Scaler(names if self.has_features else ()), configs=Scaler(CONFIG_FEATURES[self.kind])
+        )
 
     @property
     def tables(self) -> list[Table]:
         """Those that nodes and edges come from."""
-        optional = [KEPT] * (self.view != "full" or self.with_memory) + [NODE_MEMORY] * self.with_memory
-        return [GRAPHS, NODES, EDGES, *optional]
+        is_needed = {
+            GRAPHS: True,
+            NODES: self.has_features,
+            EDGES: True,
+            REMOVED_NODES: self.view != "full" or self.with_memory,
+            COMMANDS: self.with_memory,
+        }
+        return [table for table, needed in is_needed.items() if needed]
 
     @property
     def digest(self) -> str:
@@ -81,7 +96,7 @@ class Derivation:
     @classmethod
     def of(cls, state: LakeState, collection: str, tables: list[Table]) -> Self:
         manifests = [found for table in tables if (found := state.manifest_of(collection, table.name))]
-        options = options_of(state, collection, KEPT) if KEPT in tables else {}
+        options = state.options_of(collection, REMOVED_NODES.name) if REMOVED_NODES in tables else {}
         return cls(tuple(manifest.stage_version for manifest in manifests), options)
 
 
@@ -167,17 +182,19 @@ def _structure_in(stored: StoredShard, recipe: Recipe) -> Structure:
     with stored.open(*recipe.tables, LAYOUT_CHOICES) as reader:
         views = ShardViews(reader)
         chosen = views.select(recipe.view)
-        nodes = reader.read(NODES, ["node_id", "opcode"]).filter(chosen.nodes)
-        features = node_features(
-            reader, chosen.nodes, repair_padding=recipe.repair_padding, with_memory=recipe.with_memory
-        )
+        opcodes, features = np.empty(0, np.int32), np.empty((0, 0), np.float32)
+        if recipe.has_features:
+            opcodes = numbers(reader.read(NODES, ["opcode"]), "opcode")[chosen.nodes]
+            features = node_features(
+                reader, chosen.nodes, repair_padding=recipe.repair_padding, with_memory=recipe.with_memory
+            )
         rows_before = offsets_of(chosen.nodes)
         node_offsets = rows_before[views.graphs.node_offsets]
         row = rows_before[:-1] - np.repeat(node_offsets[:-1], views.graphs.num_nodes)
         return Structure(
             node_offsets=node_offsets,
-            node_ids=numbers(nodes, "node_id"),
-            node_opcode=numbers(nodes, "opcode"),
+            node_ids=positions_within(views.graphs.num_nodes)[chosen.nodes].astype(np.int32),
+            node_opcode=opcodes,
             node_feat=recipe.nodes.apply(features),
             edge_offsets=offsets_of(chosen.edges)[offsets_of(numbers(views.graphs.rows, "num_edges"))],
             edge_index=row[np.stack([views.consumer, views.producer], axis=1)[chosen.edges]],

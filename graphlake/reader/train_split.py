@@ -7,11 +7,11 @@ import msgspec
 import pyarrow as pa
 
 from graphlake.errors import GraphlakeError
-from graphlake.hlo.tables import GRAPHS
+from graphlake.hlo.training_tables import NORMALIZERS
+from graphlake.ir.tables import GRAPHS
 from graphlake.lake.state import LakeState
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.dataset import Dataset
-from graphlake.reader.derived import SCALINGS
 from graphlake.reader.normalization import Normalizer
 from graphlake.reader.places import places_of
 from graphlake.reader.scaling import FeatureScale, Method
@@ -38,10 +38,10 @@ def normalizer_of_train(state: LakeState, collections: Sequence[str], raw: Recip
 
 
 def _stored(state: LakeState, collection: str, raw: Recipe, method: Method) -> Normalizer:
-    state.require_current(collection, [SCALINGS.name])
-    [shard] = state.shards(collection, [SCALINGS.name])
+    state.require_current(collection, [NORMALIZERS.name])
+    [shard] = state.shards(collection, [NORMALIZERS.name])
     with shard.open() as reader:
-        rows = reader.read(SCALINGS)
+        rows = reader.read(NORMALIZERS)
     rows = _where(rows.filter(numbers(rows, "repair_padding") == raw.repair_padding), "method", method)
 
     def scales(feature_set: str) -> tuple[FeatureScale, ...]:

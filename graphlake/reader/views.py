@@ -6,10 +6,11 @@ from typing import Literal
 import numpy as np
 
 from graphlake.graph.neighbourhood import Neighbourhood, Subgraph
-from graphlake.hlo.shard_graphs import ShardGraphs
-from graphlake.hlo.tables import EDGES, LAYOUT_CHOICES, NODES
+from graphlake.hlo.tables import LAYOUT_CHOICES
+from graphlake.ir.pruned_tables import stored_kept
+from graphlake.ir.shard_graphs import ShardGraphs
+from graphlake.ir.tables import EDGES
 from graphlake.lake.parquet import ShardReader
-from graphlake.reader.derived import KEPT
 from graphlake.util.arrays import Ints, mask_of
 from graphlake.util.columns import numbers
 
@@ -59,5 +60,5 @@ class ShardViews:
 
     @cached_property
     def _pruned(self) -> Subgraph:
-        kept = mask_of(self.graphs.node_of(self.graphs.read_own(KEPT, NODES.key)), self.num_nodes)
+        kept = stored_kept(self._shard, self.graphs)
         return Subgraph(kept, kept[self.consumer])

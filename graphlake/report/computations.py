@@ -1,4 +1,4 @@
-"""The computations of an HLO graph, and a drawing of their calls that stays small however many there are."""
+"""The computations of a program, and a drawing of their calls that stays small however many there are."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from graphlake.graph.drawing import Arrow, Box, Drawing, Look
-from graphlake.hlo.explanation import PrunedGraph
-from graphlake.hlo.pruning import memberships
+from graphlake.ir.computations import memberships
+from graphlake.ir.explanation import PrunedGraph
 from graphlake.util.arrays import Ints
 from graphlake.util.text import counted
 
@@ -17,7 +17,9 @@ _LARGE_SHARE = 0.03
 
 
 @dataclass(frozen=True)
-class HloComputation:
+class Computation:
+    """The nodes of one computation, and who calls it."""
+
     name: str
     nodes: Ints
     callers: list[int]
@@ -26,17 +28,17 @@ class HloComputation:
     """Their calling operations."""
 
 
-def computations_of(graph: PrunedGraph, names: list[str]) -> list[HloComputation]:
-    """`names` has each node's computation, if the source names them. Doubtful roots or calls give a single one."""
-    hlo = graph.hlo
-    whole = [HloComputation("whole graph", np.arange(hlo.num_nodes), [], "")]
+def computations_of(graph: PrunedGraph) -> list[Computation]:
+    """List a graph's computations, callers first. Doubtful roots or calls give a single one."""
+    program, names = graph.program, [label.computation for label in graph.labels]
+    whole = [Computation("whole graph", np.arange(program.num_nodes), [], "")]
     if graph.caveats:
         return whole
     if names:
         owner = np.unique(names, return_inverse=True)[1]
     else:
-        owner = np.zeros(hlo.num_nodes, np.int64)
-        members, roots = memberships(hlo)
+        owner = np.zeros(program.num_nodes, np.int64)
+        members, roots = memberships(program)
         owner[members] = roots
     by_owner = np.argsort(owner, kind="stable")
     owners, starts = np.unique(owner[by_owner], return_index=True)
@@ -44,16 +46,16 @@ def computations_of(graph: PrunedGraph, names: list[str]) -> list[HloComputation
 
     callers: dict[int, set[int]] = {each: set() for each in nodes}
     operations = defaultdict(set)
-    for node, root in np.c_[hlo.consumer, hlo.producer][hlo.is_call].tolist():
+    for node, root in np.c_[program.consumer, program.producer][program.is_call].tolist():
         if (caller := int(owner[node])) != (called := int(owner[root])):
             callers[called].add(caller)
-            operations[called].add(graph.opcode_names[node])
+            operations[called].add(graph.operations[node])
     try:
         place = {each: number for number, each in enumerate(TopologicalSorter(callers).static_order())}
     except CycleError:
         return whole
     return [
-        HloComputation(
+        Computation(
             names[nodes[each][0]] if names else f"root {graph.name_of(each)}",
             nodes[each],
             sorted(place[caller] for caller in callers[each]),
@@ -63,8 +65,8 @@ def computations_of(graph: PrunedGraph, names: list[str]) -> list[HloComputation
     ]
 
 
-def call_drawing(graph: PrunedGraph, computations: list[HloComputation]) -> Drawing:
-    groups = _grouped(computations, large=_LARGE_SHARE * graph.hlo.num_nodes)
+def call_drawing(graph: PrunedGraph, computations: list[Computation]) -> Drawing:
+    groups = _grouped(computations, large=_LARGE_SHARE * graph.program.num_nodes)
     drawn = groups[:_MOST_BOXES]
     box_of = {member: box for box, group in enumerate(drawn) for member in group}
     calls = {(box_of[caller], box) for member, box in box_of.items() for caller in computations[member].callers}
@@ -76,7 +78,7 @@ def call_drawing(graph: PrunedGraph, computations: list[HloComputation]) -> Draw
     )
 
 
-def _grouped(computations: list[HloComputation], large: float) -> list[list[int]]:
+def _grouped(computations: list[Computation], large: float) -> list[list[int]]:
     """From the top down. Many small ones share a group if the same operations call them from the same groups."""
     depths: list[int] = []
     levels = defaultdict(list)
@@ -98,9 +100,9 @@ def _grouped(computations: list[HloComputation], large: float) -> list[list[int]
     return groups
 
 
-def _box(graph: PrunedGraph, box: int, group: list[HloComputation]) -> Box:
+def _box(graph: PrunedGraph, box: int, group: list[Computation]) -> Box:
     nodes = np.concatenate([each.nodes for each in group])
-    slots, removed = (int(mask[nodes].sum()) for mask in (graph.hlo.is_configurable, ~graph.kept))
+    slots, removed = (int(mask[nodes].sum()) for mask in (graph.anchors["configurable"], ~graph.kept))
     lines = (
         group[0].name if len(group) == 1 else counted(len(group), "computation"),
         group[0].called_by and f"called by {group[0].called_by}",

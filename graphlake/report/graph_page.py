@@ -4,19 +4,25 @@ from collections import Counter
 from collections.abc import Iterator
 
 from graphlake.engine.registry import Registry
-from graphlake.hlo.collections import HLO_COLLECTIONS
+from graphlake.hlo.collections import config_kind
+from graphlake.ir.buffers import GRAPH_MEMORY, MEMORY_TABLES
+from graphlake.ir.pruned_tables import REMOVED_NODES
+from graphlake.ir.shard_graphs import rows_of
+from graphlake.ir.tables import GRAPHS
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.splits import NO_SPLIT
 from graphlake.lake.state import LakeState
 from graphlake.nnet3.tables import NNET3_GRAPHS, NNET3_NODES, NNET3_REMOVED_NODES
-from graphlake.reader.lookup import GraphIndex, rows_of
+from graphlake.reader.lookup import GraphIndex
 from graphlake.reader.origins import GraphOrigin
-from graphlake.report.hlo_sections import HLO_TABLES, OPTIONAL_TABLES, hlo_sections
+from graphlake.reader.programs import PRUNED_GRAPH_TABLES, pruned_graph
+from graphlake.report.config_sections import CONFIG_TABLES, config_sections
 from graphlake.report.lake_page import subtitle_of
 from graphlake.report.memory_section import memory_section
 from graphlake.report.page import Page, Section, Sheet, Unit
-from graphlake.tables.buffers import GRAPH_MEMORY, MEMORY_TABLES
+from graphlake.report.program_sections import program_sections
 from graphlake.tables.peak import peak_in
+from graphlake.tables.peak_notes import notes_on
 from graphlake.util.text import byte_size
 
 
@@ -25,24 +31,27 @@ def graph_page(
 ) -> tuple[Page, GraphOrigin]:
     """Make the page of the graph that a user names, and say which file that graph was read from."""
     listings = list({each.graphs.name: each.graphs for each in registry.formats}.values())
-    needed = (*HLO_TABLES, *MEMORY_TABLES, NNET3_NODES, NNET3_REMOVED_NODES)
-    index = GraphIndex.of(state, state.collections, listings, *needed, *OPTIONAL_TABLES)
+    tables = (*PRUNED_GRAPH_TABLES, *CONFIG_TABLES, *MEMORY_TABLES, NNET3_NODES, NNET3_REMOVED_NODES)
+    index = GraphIndex.of(state, state.collections, listings, *tables)
     key = index.the_one("graph", name, collection, split)
-    graph_id = key.graph_id
-    written = registry.stage_graphs[key.collection].table_names
-    state.require_current(key.collection, [table.name for table in needed if table.name in written])
+    graph_id, holds = key.graph_id, state.holds(key.collection)
 
     summary = Section(graph_id)
     sections: list[Section] = []
     with index.shards[key].open(by_size=True) as reader:
-        if key.collection in HLO_COLLECTIONS:
-            sections += hlo_sections(reader, key, summary)
+        if reader.num_rows(GRAPHS):
+            state.require_current(key.collection, [REMOVED_NODES.name, GRAPH_MEMORY.name])
+            graph = pruned_graph(reader, graph_id)
+            sections += program_sections(graph, summary)
+            if kind := config_kind(holds):
+                sections += config_sections(reader, graph_id, graph, kind, summary)
         elif reader.num_rows(NNET3_GRAPHS):
+            state.require_current(key.collection, [NNET3_REMOVED_NODES.name, GRAPH_MEMORY.name])
             sections += _network_sections(reader, graph_id, summary)
         if rows_of(reader, GRAPH_MEMORY, graph_id).num_rows:
-            peak = peak_in(reader, key)
+            peak = peak_in(reader, graph_id)
             summary.facts["Peak memory"] = byte_size(peak.peak_bytes)
-            sections.append(memory_section(reader, graph_id, peak))
+            sections.append(memory_section(reader, graph_id, peak, notes_on(peak, holds)))
     page = Page(subtitle_of(state, key.collection, *[key.split] * (key.split != NO_SPLIT)), summary, sections)
     return page, index.origin_of(key, name)
 

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
+from graphlake.ir.buffers import GRAPH_MEMORY
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
 from graphlake.lake.splits import ALL_SPLITS, NO_SPLIT, SPLITS
 from graphlake.lake.state import LakeState, changed
 from graphlake.report import figures
 from graphlake.report.page import Chart, Page, Section, Sheet, Unit
-from graphlake.tables.buffers import GRAPH_MEMORY
 from graphlake.tables.quality import FLAGS, GRAPH_QUALITY
 from graphlake.tables.runtimes import RUNTIME_STATS
 from graphlake.tables.statistics import FEATURE_STATS, feature_shifts

@@ -1,4 +1,4 @@
-"""Drawings of an HLO graph's nodes, in parts that are small enough to read."""
+"""Drawings of a program's nodes, in parts that are small enough to read."""
 
 import posixpath
 from collections import defaultdict
@@ -9,9 +9,8 @@ import numpy as np
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.drawing import Arrow, Box, Drawing, Look
 from graphlake.graph.reach import reach
-from graphlake.hlo.explanation import PrunedGraph
-from graphlake.hlo.naming import NamedGraph
-from graphlake.report.computations import HloComputation
+from graphlake.ir.explanation import PrunedGraph
+from graphlake.report.computations import Computation
 from graphlake.util.arrays import Ints, Mask, mask_of, positions_within
 from graphlake.util.text import listed
 
@@ -19,29 +18,31 @@ _MOST_IN_A_PART, MOST_DRAWN = 60, 1200
 _SLOTS_IN_A_PART, _MOST_FOLLOWED = 6, 4
 
 
-def computation_drawings(graph: PrunedGraph, computations: list[HloComputation]) -> list[Drawing]:
+def computation_drawings(graph: PrunedGraph, computations: list[Computation]) -> list[Drawing]:
     """The largest first, and one for all that have the same opcodes. Of a large one, some nodes near its root."""
-    hlo = graph.hlo
-    operands = Adjacency.of(hlo.num_nodes, hlo.consumer[~hlo.is_call], hlo.producer[~hlo.is_call])
+    program = graph.program
+    operands = Adjacency.of(program.num_nodes, program.consumer[~program.is_call], program.producer[~program.is_call])
     # A root often takes hundreds of operands, which would fill the drawing with one long row.
-    hops = reach(operands.select(positions_within(operands.degrees) < _MOST_FOLLOWED), hlo.is_root).hops
-    distance = np.where(hops < 0, hlo.num_nodes, hops)
+    hops = reach(operands.select(positions_within(operands.degrees) < _MOST_FOLLOWED), program.is_root).hops
+    distance = np.where(hops < 0, program.num_nodes, hops)
     alike = defaultdict(list)
     for each in sorted(computations, key=lambda each: -len(each.nodes)):
-        alike[tuple(graph.opcode_names[node] for node in each.nodes.tolist())].append(each)
+        alike[tuple(graph.operations[node] for node in each.nodes.tolist())].append(each)
 
     def parts() -> Iterator[Drawing]:
         for first, *others in alike.values():
             title = first.name + f" and {len(others):,} alike" * bool(others)
-            yield _drawing(graph, title, first.nodes[np.argsort(distance[first.nodes], kind="stable")], ~hlo.is_call)
+            yield _drawing(
+                graph, title, first.nodes[np.argsort(distance[first.nodes], kind="stable")], ~program.is_call
+            )
 
     return _within_limit(parts())
 
 
 def focus_drawings(graph: PrunedGraph, edges: Mask, slot_nodes: Ints, ranking: list[int]) -> list[Drawing]:
     """`edges` are those of the focus view. Slots that they join are drawn together, in the order of the ranking."""
-    ends = graph.hlo.consumer[edges], graph.hlo.producer[edges]
-    neighbours = Adjacency.of(graph.hlo.num_nodes, np.concatenate(ends), np.concatenate(ends[::-1]))
+    ends = graph.program.consumer[edges], graph.program.producer[edges]
+    neighbours = Adjacency.of(graph.program.num_nodes, np.concatenate(ends), np.concatenate(ends[::-1]))
 
     def parts() -> Iterator[Drawing]:
         is_drawn = np.zeros(len(slot_nodes), bool)
@@ -70,10 +71,12 @@ def _within_limit(drawings: Iterable[Drawing]) -> list[Drawing]:
 
 def _drawing(graph: PrunedGraph, title: str, nodes: Ints, edges: Mask) -> Drawing:
     """Of the first nodes. Arrows follow the data."""
-    hlo, shown = graph.hlo, nodes[:_MOST_IN_A_PART]
-    is_shown = mask_of(shown, hlo.num_nodes)
-    among = edges & is_shown[hlo.consumer] & is_shown[hlo.producer]
-    arrows = set(zip(*(each[among].tolist() for each in (hlo.producer, hlo.consumer, hlo.is_call)), strict=True))
+    program, shown = graph.program, nodes[:_MOST_IN_A_PART]
+    is_shown = mask_of(shown, program.num_nodes)
+    among = edges & is_shown[program.consumer] & is_shown[program.producer]
+    arrows = set(
+        zip(*(each[among].tolist() for each in (program.producer, program.consumer, program.is_call)), strict=True)
+    )
     return Drawing(
         title + f" ({len(shown)} of {len(nodes):,} nodes)" * (len(shown) < len(nodes)),
         [_box(graph, node) for node in sorted(shown.tolist())],
@@ -82,9 +85,9 @@ def _drawing(graph: PrunedGraph, title: str, nodes: Ints, edges: Mask) -> Drawin
 
 
 def _box(graph: PrunedGraph, node: int) -> Box:
-    lines = [f"{node} {graph.opcode_names[node]}"]
-    if isinstance(graph, NamedGraph):
+    lines = [f"{node} {graph.operations[node]}"]
+    if graph.labels:
         label = graph.labels[node]
         lines += filter(None, (label.name, label.source and posixpath.basename(label.source)))
-    look = Look.FOCUS if graph.hlo.is_configurable[node] else Look.PLAIN if graph.kept[node] else Look.REMOVED
+    look = Look.FOCUS if graph.anchors["configurable"][node] else Look.PLAIN if graph.kept[node] else Look.REMOVED
     return Box(node, tuple(lines), look)

@@ -8,8 +8,8 @@ import numpy as np
 
 from graphlake.hlo.names import LAYOUT_FEATURES
 from graphlake.hlo.tables import LAYOUT_CHOICES, LAYOUT_CONFIGS
+from graphlake.ir.shard_graphs import rows_of
 from graphlake.lake.parquet import ShardReader
-from graphlake.reader.lookup import rows_of
 from graphlake.util.arrays import Floats, Ints, Mask
 from graphlake.util.columns import matrix, numbers, rows_of_graphs
 

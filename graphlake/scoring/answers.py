@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from graphlake.hlo.collections import TPU_COLLECTIONS
-from graphlake.hlo.shard_graphs import ShardGraphs, configs_table
-from graphlake.hlo.tables import GRAPHS
+from graphlake.hlo.stored import config_costs, config_slices
+from graphlake.hlo.tables import LAYOUT_CONFIGS, TILE_CONFIGS
+from graphlake.ir.shard_graphs import ShardGraphs
+from graphlake.ir.tables import GRAPHS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.splits import SPLITS
 from graphlake.lake.state import LakeState, StoredShard
@@ -44,7 +46,7 @@ def graphs_by_submission_id(lake: LakeFolder) -> dict[str, list[KnownGraph]]:
     """An ID names no split, so it can mean several graphs. They are in the order of SPLITS."""
     graphs, state = [], LakeState(lake)
     for collection in TPU_COLLECTIONS:
-        for shard in state.shards(collection, [GRAPHS.name, configs_table(collection).name]):
+        for shard in state.shards(collection, [GRAPHS.name, TILE_CONFIGS.name, LAYOUT_CONFIGS.name]):
             with shard.open(GRAPHS, by_size=True) as reader:
                 graphs += [KnownGraph(collection, graph_id, shard) for graph_id in ShardGraphs(reader).ids]
     by_id = defaultdict(list)
@@ -67,5 +69,5 @@ def _runtimes_beside(graph: KnownGraph) -> dict[str, Floats]:
     """Of all the graphs in this one's shard."""
     with graph.shard.open(by_size=True) as shard:
         graphs = ShardGraphs(shard)
-        runtimes = graphs.costs(configs_table(graph.collection))
-    return {graph_id: runtimes[rows] for graph_id, rows in zip(graphs.ids, graphs.config_slices(), strict=True)}
+        runtimes = config_costs(shard)
+    return {graph_id: runtimes[rows] for graph_id, rows in zip(graphs.ids, config_slices(graphs), strict=True)}

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from graphlake.errors import BadFileError, GraphlakeError
-from graphlake.hlo.collections import TPU_COLLECTIONS, Kind, kind_of
+from graphlake.hlo.collections import TPU_COLLECTIONS, Kind
 from graphlake.lake.folder import LakeFolder
 from graphlake.metrics import kendall_tau, tile_score, top_k_error
 from graphlake.scoring.answers import Answer, KnownGraph, answers_for, graphs_by_submission_id
@@ -150,7 +150,7 @@ def _lacking_collections(known: Mapping[str, Sequence[KnownGraph]]) -> set[str]:
 
 def _score_row(row: SubmissionRow, answer: Answer, indices: Indices | None, report: Report) -> list[str]:
     """Adds the row's scores to the report, and returns its warnings."""
-    kind, num_configs = kind_of(answer.graph.collection), len(answer.runtimes)
+    kind, num_configs = TPU_COLLECTIONS[answer.graph.collection], len(answer.runtimes)
     ranking = row.ranking(num_configs, may_be_padded=kind == "tile")
     if not answer.runtimes.any():
         expected = min(TILE_LIST_LENGTH, num_configs) if kind == "tile" else num_configs

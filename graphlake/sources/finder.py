@@ -159,8 +159,11 @@ class Finder:
         paths = list(filter(self.claims, search.blobs))
         fingerprints = search.fingerprints(self.collection, paths)
         for path in paths:
-            stem = posixpath.splitext(posixpath.basename(path))[0]
-            search.add(self.collection, SourceFile(path, NO_SPLIT, stem, fingerprints[path], search.blobs[path]))
+            file = SourceFile(path, NO_SPLIT, self.id_of(path), fingerprints[path], search.blobs[path])
+            search.add(self.collection, file)
+
+    def id_of(self, path: str) -> str:
+        return posixpath.splitext(posixpath.basename(path))[0]
 
     def place_of(self, search: Search, folder: str) -> tuple[str, str]:
         """The collection and split under which to list a file that cannot be opened."""

@@ -7,33 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
 from graphlake.engine.plots import Plot
 from graphlake.engine.stage import Planning, Shard, Stage, Task
-from graphlake.hlo.collections import TPU_COLLECTIONS, kind_of
-from graphlake.hlo.tables import GRAPH_ID
+from graphlake.hlo.collections import config_kind, with_same_graphs
+from graphlake.hlo.training_tables import FOLDS
 from graphlake.lake.parquet import ShardReader
-from graphlake.lake.schema import Column, Table
 from graphlake.tables.profiles import GRAPH_PROFILES, structures_in
 from graphlake.util.columns import numbers
-
-FOLDS = Table(
-    "folds",
-    "A cross-validation fold for each graph of the train and valid splits. A default and its random collection agree.",
-    key=("graph_id",),
-    columns=(
-        GRAPH_ID,
-        Column(
-            "family",
-            pa.string(),
-            "Its model: `graph_id` without its batch size, chip count, precision, image size and a kernel's hash.",
-        ),
-        Column("fold_group", pa.string(), "The first of the families that shared structures join to its own."),
-        Column("fold", pa.int32(), "From 0, and the same for a whole `fold_group`."),
-    ),
-)
-
 
 # The parts of a file's stem that say how a model was run, rather than which model it is.
 _RUN_SETTING = re.compile(
@@ -66,12 +47,12 @@ class Member:
     """None if its structure says nothing about which model it is of."""
 
     @classmethod
-    def of(cls, collection: str, graph_id: str, structure: str) -> Self:
+    def of(cls, collection: str, graph_id: str, structure: str, *, is_kernel: bool) -> Self:
         """A tile kernel whose name gives its model goes by that alone, as in the dataset's own splits.
 
         Unrelated models share small kernels, so joining equal structures too would put nearly all into one fold.
         """
-        if kind_of(collection) == "tile" and _KERNEL_HASH.search(graph_id):
+        if is_kernel and _KERNEL_HASH.search(graph_id):
             return cls(collection, family_of(_KERNEL_HASH.sub("", graph_id)), None)
         return cls(collection, family_of(graph_id), structure)
 
@@ -130,19 +111,15 @@ def _groups_by_family(members: Sequence[Member]) -> dict[str, str]:
     return {family: root(family) for family in parent}
 
 
-def _related_collections(collection: str) -> list[str]:
-    """The collections that differ from this one only in how configs were searched, itself included."""
-    return [other for other in TPU_COLLECTIONS if other.split("-")[:2] == collection.split("-")[:2]]
-
-
 def _plan(planning: Planning) -> list[Shard]:
-    """A shard's identity is its rows, so a change in a sister redoes it only if that moves one of its graphs."""
+    """A shard's identity is its rows, so a related collection has it redone only by moving one of its graphs."""
     manifests = {
         related: planning.state.manifest_of(related, GRAPH_PROFILES.name)
-        for related in _related_collections(planning.collection)
+        for related in with_same_graphs(planning.collection)
     }
+    is_kernel = config_kind(planning.state.holds(planning.collection)) == "tile"
     graphs = [
-        (split, graph_id, Member.of(collection, graph_id, structure))
+        (split, graph_id, Member.of(collection, graph_id, structure, is_kernel=is_kernel))
         for collection, manifest in manifests.items()
         for split, graph_id, structure in structures_in(manifest)
         if split != "test"
@@ -176,5 +153,5 @@ FOLDING = Stage(
     plan=_plan,
     execute=_execute,
     options={"folds": 5},
-    related_collections=_related_collections,
+    related_collections=with_same_graphs,
 )

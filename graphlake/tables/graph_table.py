@@ -1,151 +1,154 @@
 """A table from one function of a graph."""
 
-import inspect
-import os
-import re
-import traceback
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
 
 import pyarrow as pa
 
-from graphlake.engine.plugin_code import PluginCode
-from graphlake.engine.stage import Stage, Task, per_shard
-from graphlake.errors import GraphlakeError
-from graphlake.hlo.tables import EDGES, GRAPH_ID, GRAPHS, LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, TILE_CONFIGS
-from graphlake.lake.parquet import columns_of
+from graphlake.engine.format import Format
+from graphlake.engine.stage import Planning, Shard, Stage, Task, per_pool, shard_of
+from graphlake.errors import require_choice
+from graphlake.hlo.tables import LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, TILE_CONFIGS
+from graphlake.ir.pruned_tables import REMOVED_NODES
+from graphlake.ir.tables import EDGES, GRAPH_ID, GRAPHS
 from graphlake.lake.parquet_file import ROW_GROUP_ROWS
-from graphlake.lake.schema import Column, Table
+from graphlake.lake.schema import Column
 from graphlake.reader.dataset import transient_graphs
 from graphlake.reader.graph import Graph
-from graphlake.tables.pruning import PRUNED_NODES
+from graphlake.reader.views import NamedView
+from graphlake.tables.user_table import UserCheck, UserTable, converted_rows, frame_of, returned_columns, stage_fields
+from graphlake.util.columns import label_positions
 
-GraphFunction = Callable[[Graph], Any]
-_Values = dict[str, Any]
-
-_INPUTS = {"reads": (GRAPHS, NODES, EDGES, PRUNED_NODES), "also_reads": (LAYOUT_CHOICES, TILE_CONFIGS, LAYOUT_CONFIGS)}
-_TABLE_NAME = re.compile(r"[a-z][a-z0-9_]*")
-_ADDED_COLUMNS = (GRAPH_ID.name, "collection", "split")
+_VIEWS = ("pruned", "full")
+_FEATURE_TABLES = (NODES, LAYOUT_CHOICES, TILE_CONFIGS, LAYOUT_CONFIGS)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class GraphTable(Stage):
-    """Calling it calls the function."""
+class GraphTable(UserTable):
+    """A table whose function is called for each graph."""
 
-    function: GraphFunction
+    view: NamedView = "pruned"
+    split_wide: frozenset[str] = frozenset()
+    """Those of the tables that it is given whose files each cover a whole split, and not one shard's graphs."""
 
-    def __call__(self, graph: Graph) -> Any:
-        return self.function(graph)
+    def resolved(self, stages: Sequence[Stage]) -> Self:
+        by_shard = (per_pool, _plan)
+        split_wide = {
+            table.name
+            for stage in stages
+            for table in stage.writes
+            if not isinstance(stage, Format) and stage.plan not in by_shard
+        }
+        return replace(super().resolved(stages), split_wide=frozenset(split_wide.intersection(self.named_reads)))
 
 
 def graph_table(
-    *, columns: Sequence[Column], key: Sequence[str] = (), version: int = 1, **stage: Any
-) -> Callable[[GraphFunction], GraphTable]:
-    """Make a table of a function's name, described by its docstring, with `graph_id` as its first column.
+    *,
+    columns: Sequence[Column],
+    key: Sequence[str] = (),
+    view: NamedView = "pruned",
+    reads: Sequence[str] = (),
+    checks: Sequence[UserCheck] = (),
+    version: int = 1,
+) -> Callable[[Callable[..., Any]], GraphTable]:
+    """Make a table of a function that is called for each TPU graph and each program.
 
-    The function is given each graph in the pruned view. It returns the values of each column, or None for no rows.
-    key: the columns that identify a row within a graph; none for one row per graph.
-    version: raise it when something outside the plugin's file, such as a library or a data file, changes the rows.
-        A change of the file itself redoes the table without that.
+    The function's name is the table's, and its docstring the description. It is given the graph, and then a Polars
+    DataFrame for each of `reads`. It returns the values of each column, or None for no rows.
+
+    Args:
+        columns: The table's columns. `graph_id` is added in front of them.
+        key: The columns that identify a row within a graph. Leave it out for one row for each graph.
+        view: `pruned` for the kept nodes, or `full` for all.
+        reads: The names of tables, built in or of plugins. The function gets that graph's rows of each.
+        checks: Functions that are given one graph's rows as a DataFrame, and return those that are wrong, or else
+            whether all are right. Nothing is published for a collection in which one fails.
+        version: Raise it when something outside the plugin's file, such as a library or a data file, changes the rows.
+            A change of the file itself redoes the table without that.
+
+    Raises:
+        GraphlakeError: If the declaration cannot be used.
+
+    Example:
+        @graphlake.graph_table(columns=[graphlake.Column("lines", pa.int32(), "Its lines.")], reads=["instructions"])
+        def line_counts(graph, instructions):
+            return {"lines": instructions["source_line"].drop_nulls().n_unique()}
     """
 
-    def declare(function: GraphFunction) -> GraphTable:
-        name, plugin = function.__name__, os.path.realpath(inspect.getfile(inspect.unwrap(function)))
-        if fault := _fault_in(name, columns, key):
-            raise GraphlakeError(f"The table {name}: {fault}.")
-        description = " ".join((inspect.getdoc(function) or f"From {os.path.basename(plugin)}.").split())
-        table = Table(name, description, (GRAPH_ID.name, *key), (GRAPH_ID, *columns))
-        usual: dict[str, Any] = {"name": f"table_{name}", "description": description, "plugin": plugin}
-        usual |= {"code": PluginCode.of(function), "plan": per_shard} | ({} if "reads" in stage else _INPUTS)
-        execute = partial(_execute, function, table, plugin)
-        return GraphTable(function=function, writes=(table,), version=version, execute=execute, **usual | stage)
+    def declare(function: Callable[..., Any]) -> GraphTable:
+        fields = stage_fields(function, [GRAPH_ID], columns, key, reads, checks)
+        require_choice(f"The view of the table {function.__name__}", view, _VIEWS)
+        return GraphTable(
+            **fields,
+            view=view,
+            version=version,
+            reads=(GRAPHS, EDGES, REMOVED_NODES) if view == "pruned" else (GRAPHS, EDGES),
+            also_reads=_FEATURE_TABLES,
+            plan=_plan,
+            execute=_execute,
+        )
 
     return declare
 
 
-def _fault_in(name: str, columns: Sequence[Column], key: Sequence[str]) -> str | None:
-    if not _TABLE_NAME.fullmatch(name):
-        return "its name must be a small letter, and then small letters, digits and underscores"
-    if not columns or not all(
-        isinstance(column, Column) and isinstance(column.type, pa.DataType) for column in columns
-    ):
-        return "give `columns` as a list such as [graphlake.Column('size', pa.int32(), 'What it means.')]"
-    names = [*_ADDED_COLUMNS, *(column.name.lower() for column in columns)]
-    if taken := [each for position, each in enumerate(names) if each in names[:position]]:
-        return f"the column name {taken[0]!r} is taken; {', '.join(_ADDED_COLUMNS)} are added to every table"
-    usable = [column.name for column in columns if not pa.types.is_nested(column.type)]
-    if isinstance(key, str) or not set(key) <= set(usable) or len(set(key)) < len(key):
-        return f"`key` must be a list of some of its plain columns ({', '.join(usable)}), not {key!r}"
-    return None
+def _plan(planning: Planning) -> list[Shard]:
+    """Keep the shards of the source files. A user's function may be slow, so it is not rerun for a whole pool."""
+    stage, state, collection = cast(GraphTable, planning.stage), planning.state, planning.collection
+    by_shard = [table for table in stage.inputs if table.name not in stage.split_wide]
+    shards = []
+    for stored in state.shards(collection, [table.name for table in by_shard]):
+        shard = shard_of(stored.name, [stored], by_shard)
+        files = {name: [stored.files[name]] for name in stage.named_reads if name in stored.files}
+        for name in stage.split_wide:
+            files[name] = [file for file in state.files(collection, name) if file.split == stored.split]
+        digests = {name: [file.record.digest for file in each] for name, each in files.items()}
+        paths = {name: [file.path for file in each] for name, each in files.items()}
+        identity = state.contents(collection, stored), digests
+        shards.append(replace(shard, identity=identity, inputs={**shard.inputs, **paths}))
+    return shards
 
 
-def _execute(function: GraphFunction, table: Table, plugin: str, task: Task) -> None:
-    def blamed(graph_id: str, work: Callable[[], Any]) -> Any:
-        try:
-            return work()
-        except (MemoryError, GraphlakeError):
-            raise
-        except (Exception, SystemExit) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            its_file = inspect.unwrap(function).__code__.co_filename  # Pickling may have replaced the path.
-            lines = [f", line {frame.lineno}" for frame in frames if frame.filename == its_file]
-            raise GraphlakeError(
-                f"{plugin}{lines[-1] if lines else ''}: the table {table.name} fails on the graph "
-                f"{task.collection}/{task.split}/{graph_id}: {type(error).__name__}: {error}"
-            ) from error
-
-    def flush() -> None:
-        try:
-            task.output.write(table, _rows(table, waiting))
-        except (pa.ArrowException, ValueError, TypeError, OverflowError):  # Converting all at once names no graph.
-            for values in waiting:
-                blamed(values[GRAPH_ID.name][0], partial(_rows, table, [values]))
-            raise
-        waiting.clear()
-
-    waiting: list[_Values] = []
+def _execute(task: Task) -> None:
+    stage = cast(GraphTable, task.stage)
+    waiting: list[dict[str, Any]] = []
     num_rows = 0
-    for graph in chain.from_iterable(transient_graphs(task.collection, shard) for shard in task.payload):
-        if values := blamed(graph.graph_id, partial(_values_of, function, table, graph)):
-            waiting.append(values)
-            num_rows += len(values[GRAPH_ID.name])
+    for graph, frames in _arguments(stage, task):
+        with stage.blamed_on(_subject(task, graph.graph_id)):
+            if (result := stage.call([graph], frames)) is None:
+                continue
+            values = returned_columns(result, stage.table.columns[1:])
+        if length := len(next(iter(values.values()))):
+            waiting.append(values | {GRAPH_ID.name: [graph.graph_id] * length})
+            num_rows += length
         if num_rows >= ROW_GROUP_ROWS:
-            flush()
-            num_rows = 0
-    flush()
+            _write(stage, task, waiting)
+            waiting, num_rows = [], 0
+    _write(stage, task, waiting)
 
 
-def _values_of(function: GraphFunction, table: Table, graph: Graph) -> _Values | None:
-    """A sequence for each column, or None for no rows."""
-    if (result := function(graph)) is None:
-        return None
-    given = result if isinstance(result, Mapping) else columns_of(pa.table(result))
-    columns = table.columns[1:]
-    if given.keys() != {column.name for column in columns}:
-        raise ValueError(f"it returned the columns {list(given)}, but declares {[column.name for column in columns]}")
-    values = {name: [value] if _is_single(value) else value for name, value in given.items()}
-    if len(lengths := set(map(len, values.values()))) > 1:
-        raise ValueError(f"its columns differ in length: { ({name: len(each) for name, each in values.items()}) }")
-    length = lengths.pop()
-    return values | {GRAPH_ID.name: [graph.graph_id] * length} if length else None
+def _arguments(stage: GraphTable, task: Task) -> Iterator[tuple[Graph, dict[str, Any]]]:
+    """Yield each graph with its rows of the tables that are given. One without graph ids is given whole."""
+    tables = {table: task.inputs.read(table) for table in stage.given_tables}
+    for stored in task.payload:
+        for graph in transient_graphs(task.collection, task.holds, stored, stage.view):
+            frames = {}
+            for table, rows in tables.items():
+                if GRAPH_ID.name in rows.column_names:
+                    rows = rows.filter(label_positions(rows, GRAPH_ID.name, [graph.graph_id]) == 0)
+                frames[table.name] = frame_of(table, rows)
+            yield graph, frames
 
 
-def _is_single(value: object) -> bool:
-    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+def _write(stage: GraphTable, task: Task, results: list[dict[str, Any]]) -> None:
+    try:
+        task.output.write(stage.table, converted_rows(stage.table, results))
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):  # Converting all at once names no graph.
+        for result in results:
+            with stage.blamed_on(_subject(task, result[GRAPH_ID.name][0])):
+                converted_rows(stage.table, [result])
+        raise
 
 
-def _rows(table: Table, graphs: list[_Values]) -> dict[str, pa.ChunkedArray]:
-    rows = {}
-    for column in table.columns:
-        parts = [graph[column.name] for graph in graphs]
-        if all(isinstance(part, list | tuple) for part in parts):  # One conversion for thousands of short lists.
-            values = [value for part in parts for value in part]
-            # Told the type, Arrow would cut fractions off without a word.
-            parts = [pa.array(values) if pa.types.is_integer(column.type) else values]
-        rows[column.name] = pa.chunked_array([column.array(part) for part in parts], column.type)
-        if rows[column.name].null_count and not column.nullable:
-            raise ValueError(f"{column.name} holds a null; declare it with nullable=True")
-    return rows
+def _subject(task: Task, graph_id: str) -> str:
+    return f"the graph {task.collection}/{task.split}/{graph_id}"

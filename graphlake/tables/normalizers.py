@@ -9,26 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.engine.stage import Stage, Task, per_split
-from graphlake.hlo.collections import kind_of
+from graphlake.hlo.collections import CONFIG_FEATURES, Kind, config_kind
 from graphlake.hlo.names import NODE_FEATURES
-from graphlake.hlo.shard_graphs import config_features
-from graphlake.hlo.tables import EDGES, GRAPHS, LAYOUT_CHOICES, NODES
-from graphlake.lake.schema import Column, Table
-from graphlake.reader.derived import MEMORY_FEATURES
+from graphlake.hlo.tables import LAYOUT_CHOICES, NODES
+from graphlake.hlo.training_tables import FEATURE, MEMORY_FEATURES, NORMALIZERS
+from graphlake.ir.buffers import COMMANDS
+from graphlake.ir.pruned_tables import REMOVED_NODES
+from graphlake.ir.tables import EDGES, GRAPHS
+from graphlake.lake.schema import Table
 from graphlake.reader.node_features import PADDED_FEATURES, feature_batches, memory_features, repaired_padding
 from graphlake.reader.scaling import Method, scales_from
 from graphlake.reader.views import FEATURE_SETS, ShardViews, View, feature_set_of
-from graphlake.tables.buffers import COMMANDS
-from graphlake.tables.pruning import PRUNED_NODES
 from graphlake.tables.statistics import FEATURE_STATS, SUMMARY_COLUMNS
-from graphlake.tables.value_counts import (
-    FEATURE,
-    VALUE_COUNTS,
-    FeatureNumbering,
-    count_features,
-    summarize_counts,
-    write_counts,
-)
+from graphlake.tables.value_counts import VALUE_COUNTS, FeatureNumbering, count_features, summarize_counts, write_counts
 from graphlake.util.columns import label_positions, matrix_columns, numbers
 from graphlake.util.histogram import Histograms
 
@@ -43,23 +36,6 @@ FOCUS_STATS = Table(
     columns=(FEATURE, *SUMMARY_COLUMNS),
 )
 
-NORMALIZERS = Table(
-    "normalizers",
-    "How to scale each feature, fitted on the train split: (x − `center`) · `scale`, computed in float64.",
-    key=("feature_set", "repair_padding", "method", "feature"),
-    columns=(
-        Column("feature_set", pa.string(), "`nodes` (the full view), `pruned_nodes`, `focus_nodes` or `configs`."),
-        Column("repair_padding", pa.bool_(), "Whether it is for node features 134–139 padded with −1 instead of 0."),
-        Column("method", pa.string(), "`standard`, `minmax` or `log`. For `log`, x is sign(x)·log1p(abs(x)) first."),
-        FEATURE,
-        Column("position", pa.int32(), "Its column in the source's array. 140–143 are the reader's memory features."),
-        Column("center", pa.float64(), "The mean; for `minmax`, the minimum."),
-        Column("scale", pa.float64(), "1 ÷ the standard deviation; for `minmax`, 1 ÷ the range. 0 for a constant."),
-        Column("is_constant", pa.bool_(), "Whether the feature has one value in the whole train split."),
-    ),
-)
-
-
 _FOCUS_SET = FEATURE_SETS["focus"]
 _REPAIRED = {name: f"repaired {name}" for name in PADDED_FEATURES}
 _DERIVED = (*_REPAIRED.values(), *MEMORY_FEATURES)
@@ -71,11 +47,12 @@ def _count(task: Task) -> None:
 
 
 def _count_views(task: Task) -> Iterator[Histograms]:
-    shard, is_layout = task.inputs, "focus" in _views_of(task.collection)
+    shard, kind = task.inputs, config_kind(task.holds)
+    is_layout = kind == "layout"
     if not is_layout and task.split != "train":
         return
     views = ShardViews(shard)
-    chosen = {feature_set_of(view): views.select(view).nodes for view in _views_of(task.collection)}
+    chosen = {feature_set_of(view): views.select(view).nodes for view in _views_of(kind)}
     if is_layout:
         for part in count_features(feature_batches(shard, chosen[_FOCUS_SET]), NODE_FEATURES):
             yield part.numbered_from(_NUMBERING.number(_FOCUS_SET, NODE_FEATURES[0]))
@@ -86,21 +63,21 @@ def _count_views(task: Task) -> Iterator[Histograms]:
                 yield part.numbered_from(_NUMBERING.number(feature_set, _DERIVED[0]))
 
 
-def _views_of(collection: str) -> list[View]:
-    return ["full", "pruned"] if kind_of(collection) == "tile" else ["full", "pruned", "focus"]
+def _views_of(kind: Kind | None) -> list[View]:
+    return ["full", "pruned", "focus"] if kind == "layout" else ["full", "pruned"]
 
 
 def _merge(task: Task) -> None:
     stats = summarize_counts(task, VIEW_COUNTS, _NUMBERING)
     # Only the focus view counts the source's features here.
     task.output.write(FOCUS_STATS, stats.filter(label_positions(stats, FEATURE.name, NODE_FEATURES) >= 0))
-    if task.split == "train":
-        task.output.write(NORMALIZERS, _normalizers(task.collection, [stats, task.inputs.read(FEATURE_STATS)]))
+    if task.split == "train" and (kind := config_kind(task.holds)):
+        task.output.write(NORMALIZERS, _normalizers(kind, [stats, task.inputs.read(FEATURE_STATS)]))
 
 
-def _normalizers(collection: str, stats: Sequence[pa.Table]) -> pa.Table:
-    features = {feature_set_of(view): NODE_FEATURES + MEMORY_FEATURES for view in _views_of(collection)}
-    features["configs"] = config_features(collection)
+def _normalizers(kind: Kind, stats: Sequence[pa.Table]) -> pa.Table:
+    features = {feature_set_of(view): NODE_FEATURES + MEMORY_FEATURES for view in _views_of(kind)}
+    features["configs"] = CONFIG_FEATURES[kind]
     numbering = FeatureNumbering((*_NUMBERING.sets, "configs"), _NUMBERING.names + features["configs"])
     # A feature that never occurs keeps its zeros, and so counts as constant.
     by_number = {name: np.zeros(len(numbering)) for name in ("mean", "std", "min", "max", "log_mean", "log_std")}
@@ -129,7 +106,7 @@ def _normalizers(collection: str, stats: Sequence[pa.Table]) -> pa.Table:
 VIEW_COUNTING = Stage(
     name="view_counts",
     version=2,
-    reads=(GRAPHS, NODES, EDGES, LAYOUT_CHOICES, PRUNED_NODES, COMMANDS),
+    reads=(GRAPHS, NODES, EDGES, LAYOUT_CHOICES, REMOVED_NODES, COMMANDS),
     writes=(VIEW_COUNTS,),
     execute=_count,
 )

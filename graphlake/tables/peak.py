@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.graph.lifetimes import MAIN_MEMORY
-from graphlake.hlo.collections import HLO_COLLECTIONS
 from graphlake.hlo.memory import SIZE_FEATURES, value_shape
 from graphlake.hlo.tables import NODES
+from graphlake.ir.buffers import BUFFER_ACCESSES, BUFFERS, COMMANDS, GRAPH_MEMORY, MemoryKind
+from graphlake.ir.shard_graphs import rows_of
 from graphlake.lake.parquet import ShardReader
-from graphlake.reader.lookup import GraphKey, labels_of, rows_of
-from graphlake.tables.buffers import BUFFER_ACCESSES, BUFFERS, COMMANDS, GRAPH_MEMORY, MemoryKind
+from graphlake.reader.programs import labels_of
 from graphlake.util.columns import label_positions, numbers
 
 _Row = dict[str, Any]
@@ -92,38 +92,37 @@ class Peak:
         return sum(buffer.padding_bytes for buffer in self.buffers)
 
 
-def peak_in(reader: ShardReader, key: GraphKey) -> Peak:
-    return _StoredMemory(reader, key).peak()
+def peak_in(reader: ShardReader, graph_id: str) -> Peak:
+    """Read what one of a shard's graphs holds at its peak."""
+    return _StoredMemory(reader, graph_id).peak()
 
 
 class _StoredMemory:
-    """Of one graph. An older release's tables lack some columns until the next run."""
+    """One graph's rows of the memory tables."""
 
-    def __init__(self, reader: ShardReader, key: GraphKey) -> None:
-        self._reader, self._graph_id, self._is_hlo = reader, key.graph_id, key.collection in HLO_COLLECTIONS
-        [self._summary] = rows_of(reader, GRAPH_MEMORY, key.graph_id).to_pylist()
-        self._commands = rows_of(reader, COMMANDS, key.graph_id, ["node_id", "operation", "component"])
-        self._buffers = buffers = rows_of(reader, BUFFERS, key.graph_id)
-        self._spaces = np.full(buffers.num_rows, MAIN_MEMORY)
-        if "memory_space" in buffers.column_names:
-            self._spaces = buffers["memory_space"].fill_null(MAIN_MEMORY).to_numpy()
+    def __init__(self, reader: ShardReader, graph_id: str) -> None:
+        self._reader, self._graph_id = reader, graph_id
+        [self._summary] = rows_of(reader, GRAPH_MEMORY, graph_id).to_pylist()
+        self._commands = rows_of(reader, COMMANDS, graph_id, ["node_id", "operation", "component"])
+        self._buffers = buffers = rows_of(reader, BUFFERS, graph_id)
+        self._spaces = buffers["memory_space"].fill_null(MAIN_MEMORY).to_numpy()
         self._starts, self._ends = (
             buffers[name].fill_null(_NO_COMMAND).to_numpy() for name in ("allocate_command", "deallocate_command")
         )
-        self._labels = labels_of(reader, key.graph_id)
+        self._labels = labels_of(reader, graph_id)
 
     def peak(self) -> Peak:
         summary, command = self._summary, self._summary["peak_command"]
         buffers = [] if command is None else self._held_at(command)
         return Peak(
-            summary.get("kind", "estimate" if self._is_hlo else "scheduled"),
+            summary["kind"],
             summary["peak_bytes"],
             command,
             summary["num_commands"],
             summary["num_unsized_buffers"],
-            constant_bytes=summary.get("constant_bytes"),
-            num_devices=summary.get("num_devices"),
-            reserved_bytes=summary.get("reserved_bytes"),
+            constant_bytes=summary["constant_bytes"],
+            num_devices=summary["num_devices"],
+            reserved_bytes=summary["reserved_bytes"],
             other_spaces=[self._peak_in(space) for space in np.setdiff1d(self._spaces, [MAIN_MEMORY]).tolist()],
             running=None if command is None else self._culprit(summary["peak_node_id"], command),
             buffers=sorted(buffers, key=lambda buffer: -(buffer.bytes or 0)),
@@ -141,12 +140,13 @@ class _StoredMemory:
     def _held_at(self, command: int) -> list[HeldBuffer]:
         is_held = (self._spaces == MAIN_MEMORY) & (self._starts <= command) & (command <= self._ends)
         rows: list[_Row] = self._buffers.filter(is_held).to_pylist()
-        writer_of = {} if self._is_hlo else self._writers_near(command)
+        # A buffer that names no node is blamed on a command that writes it.
+        writer_of = self._writers_near(command) if self._buffers["node_id"].null_count else {}
         return [
             HeldBuffer(
                 row["buffer_id"],
                 row["bytes"],
-                row.get("unpadded_bytes"),
+                row["unpadded_bytes"],
                 shape,
                 row["is_input"],
                 row["is_output"],
@@ -165,12 +165,12 @@ class _StoredMemory:
         return dict(zip(buffer[best_last].tolist(), command[best_last].tolist(), strict=True))
 
     def _shapes(self, buffers: list[_Row]) -> list[str | None]:
-        """In a TPU graph, a buffer has its node's shape."""
-        if not self._is_hlo:
-            return [row.get("shape") for row in buffers]
+        """A buffer without a shape of its own has that of its node's label or features."""
         if self._labels:
             return [row["shape"] or self._labels[row["node_id"]].shape for row in buffers]
         nodes = rows_of(self._reader, NODES, self._graph_id, SIZE_FEATURES)
+        if not nodes.num_rows:
+            return [row["shape"] for row in buffers]
         features = nodes.take(pa.array([row["node_id"] for row in buffers], pa.int32())).to_pylist()
         return [
             None if row["bytes"] is None else value_shape(each) for row, each in zip(buffers, features, strict=True)

@@ -1,17 +1,21 @@
 """The sentences that say what a peak covers and what it leaves out, for the terminal and the report alike."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+from graphlake.hlo.memory import advice_on_estimate
 from graphlake.tables.peak import Peak
 from graphlake.util.text import counted
 
 _SPACE_NAMES = {1: "Memory space 1 (VMEM on a TPU)", 5: "The host's memory (space 5)"}
 
 
-def notes_on(peak: Peak) -> list[str]:
-    """Whole sentences, which follow one that gives the peak."""
-    is_module = peak.running is not None and peak.running.name is not None
-    return [*_on_devices(peak), *_on_other_bytes(peak), *_on_certainty(peak, is_module=is_module)]
+def notes_on(peak: Peak, holds: Collection[str]) -> list[str]:
+    """Return the sentences that follow the one that gives the peak. `holds` is what the graph's collection holds."""
+    notes = [*_on_devices(peak), *_on_other_bytes(peak)]
+    if peak.kind == "estimate":
+        notes.append("An estimate is no bound: the compiled program may need much less memory, or more.")
+        notes += advice_on_estimate(holds)
+    return notes
 
 
 def _on_devices(peak: Peak) -> Iterator[str]:
@@ -38,18 +42,3 @@ def _on_other_bytes(peak: Peak) -> Iterator[str]:
         yield f"XLA reserves {peak.reserved_bytes:,} bytes for the arguments, outputs and temporaries."
         if peak.peak_bytes > peak.reserved_bytes:
             yield "The peak cannot really be above that, so it is too high. Go by XLA's figure."
-
-
-def _on_certainty(peak: Peak, *, is_module: bool) -> Iterator[str]:
-    if peak.kind == "estimate":
-        yield "An estimate is no bound: the compiled program may need much less memory, or more."
-        if is_module:
-            yield (
-                "For the real figure, give the compiled module: "
-                "graphlake.xla.save(lowered.compile(), 'name.pb'), or a dump's after_optimizations file."
-            )
-    elif is_module and peak.constant_bytes is None:
-        yield (
-            "An earlier release worked this peak out, and it may be wrong for a GPU or a TPU. "
-            "A run that can read the module's file corrects it."
-        )

@@ -8,11 +8,14 @@ import pyarrow as pa
 
 from graphlake.engine.stage import Stage, Task
 from graphlake.graph.structure import structure_digests
-from graphlake.hlo.shard_graphs import ShardGraphs, configs_table
-from graphlake.hlo.tables import GRAPH_ID, GRAPHS, LAYOUT_CONFIGS, TILE_CONFIGS
+from graphlake.hlo.collections import config_kind
+from graphlake.hlo.stored import config_costs, config_slices, pruned_hlo
+from graphlake.hlo.tables import LAYOUT_CONFIGS, PRUNED_NODES, TILE_CONFIGS
+from graphlake.ir.pruned_tables import PRUNED_EDGES
+from graphlake.ir.shard_graphs import ShardGraphs
+from graphlake.ir.tables import GRAPH_ID, GRAPHS
 from graphlake.lake.manifest import Manifest
 from graphlake.lake.schema import Column, Table
-from graphlake.tables.pruning import PRUNED_EDGES, PRUNED_NODES, pruned_hlo
 from graphlake.util.arrays import Floats, Ints
 from graphlake.util.columns import numbers
 
@@ -50,13 +53,13 @@ def structures_in(manifest: Manifest | None) -> Iterator[tuple[str, str, str]]:
 def _execute(task: Task) -> dict[str, str]:
     """The structures go to the manifest too, because later stages plan with them."""
     graphs = ShardGraphs(task.inputs)
-    hlo, doubts = pruned_hlo(task.inputs, graphs)
+    hlo = pruned_hlo(task.inputs, graphs)
     structures = structure_digests(hlo.opcode, hlo.consumer, hlo.producer, np.diff(hlo.offsets))
     columns = {
         "graph_id": graphs.ids,
         "structure": structures,
         "noise_ratio": list(_noise_ratios(task, graphs)),
-        "doubt": [doubts.get(graph) for graph in range(hlo.num_graphs)],
+        "doubt": [hlo.doubts.get(graph) for graph in range(hlo.num_graphs)],
     }
     task.output.write(GRAPH_PROFILES, columns)
     return dict(zip(graphs.ids, structures, strict=True))
@@ -91,10 +94,10 @@ def _between(ordered: Floats, position: float) -> float:
 
 
 def _noise_ratios(task: Task, graphs: ShardGraphs) -> Iterator[float | None]:
-    table = configs_table(task.collection)
+    table = TILE_CONFIGS if config_kind(task.holds) == "tile" else LAYOUT_CONFIGS
     groups = numbers(task.inputs.read(table, ["config_group"]), "config_group")
-    runtimes = graphs.costs(table)
-    for rows in graphs.config_slices():
+    runtimes = config_costs(task.inputs)
+    for rows in config_slices(graphs):
         its_groups, its_runtimes = groups[rows], runtimes[rows]
         measured = slice(None) if its_runtimes.all() else its_runtimes > 0
         yield noise_ratio(its_groups[measured], its_runtimes[measured])

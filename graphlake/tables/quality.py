@@ -11,14 +11,15 @@ import pyarrow as pa
 from graphlake.engine.checks import Check
 from graphlake.engine.plots import Plot
 from graphlake.engine.stage import Planning, Shard, Stage, Task, per_split
-from graphlake.hlo.tables import GRAPH_ID
+from graphlake.hlo.tables import PRUNED_NODES
+from graphlake.ir.tables import GRAPH_ID
 from graphlake.lake.parquet import ShardReader, columns_of
 from graphlake.lake.schema import Column, Table, list_of
 from graphlake.lake.splits import SPLITS
+from graphlake.tables.opcodes import OPCODE_STATS
 from graphlake.tables.profiles import GRAPH_PROFILES, NOISE_RATIO, STRUCTURE, structures_in
-from graphlake.tables.pruning import PRUNED_NODES
 from graphlake.tables.runtimes import RUNTIME_STATS
-from graphlake.tables.statistics import FEATURE_STATS, OPCODE_STATS
+from graphlake.tables.statistics import FEATURE_STATS
 from graphlake.util.arrays import Floats
 from graphlake.util.columns import label_positions, numbers, texts
 

@@ -1,6 +1,7 @@
 """Statistics of each graph's runtimes."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,8 @@ import pyarrow as pa
 from graphlake.engine.plots import histogram_of
 from graphlake.engine.stage import per_pool
 from graphlake.hlo.costs import costs_of
-from graphlake.hlo.tables import GRAPHS, LAYOUT_CONFIGS, TILE_CONFIGS
+from graphlake.hlo.tables import LAYOUT_CONFIGS, TILE_CONFIGS
+from graphlake.ir.tables import GRAPHS
 from graphlake.lake.schema import Column
 from graphlake.reader.graph import Graph
 from graphlake.tables.graph_table import graph_table
@@ -26,14 +28,6 @@ _COLUMNS = (
 )
 
 
-@graph_table(
-    columns=_COLUMNS,
-    name="runtimes",
-    group="statistics",
-    plan=per_pool,
-    reads=(GRAPHS, TILE_CONFIGS, LAYOUT_CONFIGS),
-    plots=(histogram_of("runtime_stats", "spread", "runtime_spread", "Graphs by slowest ÷ fastest config"),),
-)
 def runtime_stats(graph: Graph) -> dict[str, object]:
     """One row for each graph, on its configs' runtimes. Figures are null where none was measured."""
     measured = np.sort(graph.runtime_ns)
@@ -57,4 +51,13 @@ def runtime_stats(graph: Graph) -> dict[str, object]:
     }
 
 
-[RUNTIME_STATS] = runtime_stats.writes
+RUNTIMES = replace(
+    graph_table(columns=_COLUMNS, view="full")(runtime_stats),
+    name="runtimes",
+    group="statistics",
+    plan=per_pool,
+    reads=(GRAPHS, TILE_CONFIGS, LAYOUT_CONFIGS),
+    also_reads=(),
+    plots=(histogram_of("runtime_stats", "spread", "runtime_spread", "Graphs by slowest ÷ fastest config"),),
+)
+RUNTIME_STATS = RUNTIMES.table

@@ -3,22 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
 from graphlake.engine.checks import Check
 from graphlake.engine.plots import Plot, largest
 from graphlake.engine.stage import Stage, Task, per_split
-from graphlake.hlo.collections import kind_of
+from graphlake.hlo.collections import CONFIG_FEATURES, FEATURES, config_kind
 from graphlake.hlo.names import LAYOUT_FEATURES, NODE_FEATURES, TILE_FEATURES
-from graphlake.hlo.opcodes import opcode_names
-from graphlake.hlo.shard_graphs import ShardGraphs, config_features
-from graphlake.hlo.tables import GRAPHS, LAYOUT_CHOICES, NODES, OPCODE, OPCODE_NAME, TILE_CONFIGS
+from graphlake.hlo.tables import LAYOUT_CHOICES, NODES, PRUNED_NODES, TILE_CONFIGS
+from graphlake.hlo.training_tables import FEATURE
+from graphlake.ir.pruned_tables import REMOVED_NODES
+from graphlake.ir.tables import GRAPHS, INSTRUCTIONS
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Column, Table
-from graphlake.tables.pruning import PRUNED_NODES
+from graphlake.tables.opcodes import OPCODE_COUNTS, OPCODE_MIX, OPCODE_STATS, count_opcodes, merge_opcode_counts
 from graphlake.tables.value_counts import (
-    FEATURE,
     FEATURE_SET,
     VALUE_COUNTS,
     FeatureNumbering,
@@ -29,12 +28,6 @@ from graphlake.tables.value_counts import (
 from graphlake.util.columns import label_positions, numbers
 from graphlake.util.histogram import Histograms
 from graphlake.util.summaries import PERCENTS
-
-_OPCODE_COUNTS = (
-    Column("num_nodes", pa.int64(), "Nodes with this opcode."),
-    Column("num_pruned_nodes", pa.int64(), "Those of them that pruning keeps."),
-    Column("num_graphs", pa.int64(), "Graphs with such a node."),
-)
 
 SUMMARY_COLUMNS = (
     Column("count", pa.int64(), "How many values there are."),
@@ -51,10 +44,6 @@ SUMMARY_COLUMNS = (
     Column("log_std", pa.float64(), "The population standard deviation of the same."),
 )
 
-OPCODE_COUNTS = Table(
-    "opcode_counts", "Opcodes in a shard.", key=("opcode",), columns=(OPCODE, *_OPCODE_COUNTS), internal=True
-)
-
 FEATURE_STATS = Table(
     "feature_stats",
     "The distribution of each feature in a split, before and after pruning. It does not depend on sharding.",
@@ -62,22 +51,19 @@ FEATURE_STATS = Table(
     columns=(FEATURE_SET, FEATURE, *SUMMARY_COLUMNS),
 )
 
-OPCODE_STATS = Table(
-    "opcode_stats",
-    "One row for each opcode that occurs in a split.",
-    key=("opcode",),
-    columns=(OPCODE, OPCODE_NAME, *_OPCODE_COUNTS, Column("share", pa.float64(), "Its share of the split's nodes.")),
-)
 
-
-def _numbering(collection: str) -> FeatureNumbering:
-    return FeatureNumbering(("nodes", "pruned_nodes", "configs"), NODE_FEATURES + config_features(collection))
+def _numbering(task: Task) -> FeatureNumbering:
+    kind = config_kind(task.holds)
+    return FeatureNumbering(
+        ("nodes", "pruned_nodes", "configs"), NODE_FEATURES + (CONFIG_FEATURES[kind] if kind else ())
+    )
 
 
 def _count(task: Task) -> None:
-    numbering = _numbering(task.collection)
-    write_counts(task, VALUE_COUNTS, numbering, _count_features(task, numbering))
-    _count_opcodes(task)
+    if FEATURES in task.holds:
+        numbering = _numbering(task)
+        write_counts(task, VALUE_COUNTS, numbering, _count_features(task, numbering))
+    count_opcodes(task)
 
 
 def _count_features(task: Task, numbering: FeatureNumbering) -> Iterator[Histograms]:
@@ -88,45 +74,26 @@ def _count_features(task: Task, numbering: FeatureNumbering) -> Iterator[Histogr
         for part in count_features(shard.batches(table, NODE_FEATURES), NODE_FEATURES):
             yield from (part.numbered_from(numbering.number(each, NODE_FEATURES[0])) for each in feature_sets)
 
-    if kind_of(task.collection) == "tile":
+    if not (kind := config_kind(task.holds)):
+        return
+    if kind == "tile":
         configs = count_features(shard.batches(TILE_CONFIGS, TILE_FEATURES), TILE_FEATURES)
     else:
         choices = shard.batches(LAYOUT_CHOICES, [*LAYOUT_FEATURES, "num_configs"])
         configs = count_features(choices, LAYOUT_FEATURES, weight="num_configs")
-    first = numbering.number("configs", config_features(task.collection)[0])
+    first = numbering.number("configs", CONFIG_FEATURES[kind][0])
     yield from (part.numbered_from(first) for part in configs)
 
 
-def _count_opcodes(task: Task) -> None:
-    graphs, nodes = ShardGraphs(task.inputs), task.inputs.read(NODES, ["graph_id", "opcode"])
-    opcodes, position, num_nodes = np.unique(numbers(nodes, "opcode"), return_inverse=True, return_counts=True)
-    kept = np.searchsorted(opcodes, numbers(task.inputs.read(PRUNED_NODES, ["opcode"]), "opcode"))
-    pairs = np.unique(position * len(graphs.ids) + graphs.graph_of(nodes))
-    task.output.write(
-        OPCODE_COUNTS,
-        {
-            "opcode": opcodes,
-            "num_nodes": num_nodes,
-            "num_pruned_nodes": np.bincount(kept, minlength=len(opcodes)),
-            "num_graphs": np.bincount(pairs // len(graphs.ids)),
-        },
-    )
-
-
 def _merge(task: Task) -> None:
-    task.output.write(FEATURE_STATS, summarize_counts(task, VALUE_COUNTS, _numbering(task.collection)))
-
-    by_shard = task.inputs.read(OPCODE_COUNTS)
-    opcodes, position = np.unique(numbers(by_shard, "opcode"), return_inverse=True)
-    totals = {
-        name: np.bincount(position, numbers(by_shard, name)).astype(np.int64)
-        for name in (c.name for c in _OPCODE_COUNTS)
-    }
-    share = totals["num_nodes"] / totals["num_nodes"].sum()
-    task.output.write(OPCODE_STATS, {"opcode": opcodes, "opcode_name": opcode_names(opcodes), "share": share} | totals)
+    if FEATURES in task.holds:
+        task.output.write(FEATURE_STATS, summarize_counts(task, VALUE_COUNTS, _numbering(task)))
+    merge_opcode_counts(task)
 
 
 def _counts_disagree(shard: ShardReader) -> Iterator[str]:
+    if shard.read(OPCODE_STATS, ["opcode"])["opcode"].null_count:  # Only HLO has numbered opcodes, and features.
+        return
     expected = int(numbers(shard.read(GRAPHS, ["num_nodes"]), "num_nodes").sum())
     stats = shard.read(FEATURE_STATS, ["feature_set", "feature", "count"])
     of_nodes = stats.filter(label_positions(stats, "feature_set", ["nodes"]) == 0)
@@ -134,13 +101,6 @@ def _counts_disagree(shard: ShardReader) -> Iterator[str]:
     for feature in NODE_FEATURES:
         if counts.get(feature, 0) != expected:
             yield f"{feature}: {counts.get(feature, 0)} values were counted, but the graphs have {expected} nodes"
-
-
-def _opcode_mix(rows: ShardReader) -> dict[str, int]:
-    nodes: Counter[str] = Counter()
-    for row in rows.read(OPCODE_STATS, ["opcode_name", "num_nodes"]).to_pylist():
-        nodes[row["opcode_name"]] += row["num_nodes"]
-    return largest(nodes)
 
 
 def _features_in_use(rows: ShardReader) -> dict[str, int]:
@@ -171,8 +131,8 @@ def _shifted_features(rows: ShardReader) -> dict[str, int]:
 COUNTS = Stage(
     name="counts",
     version=2,
-    reads=(GRAPHS, NODES, PRUNED_NODES),
-    also_reads=(TILE_CONFIGS, LAYOUT_CHOICES),
+    reads=(GRAPHS, PRUNED_NODES, REMOVED_NODES),
+    also_reads=(NODES, INSTRUCTIONS, TILE_CONFIGS, LAYOUT_CHOICES),
     writes=(VALUE_COUNTS, OPCODE_COUNTS),
     execute=_count,
 )
@@ -183,7 +143,7 @@ STATISTICS = Stage(
     description="Features and opcodes, counted in each changed shard and merged for each split.",
     group="statistics",
     plots=(
-        Plot(OPCODE_STATS.name, "opcode_mix", "Nodes of the commonest opcodes", _opcode_mix),
+        OPCODE_MIX,
         Plot(
             FEATURE_STATS.name,
             "features_in_use",

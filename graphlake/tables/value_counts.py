@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.engine.stage import Task
+from graphlake.hlo.training_tables import FEATURE
 from graphlake.lake.schema import Column, Table
 from graphlake.util.arrays import Floats, Ints
 from graphlake.util.columns import label_positions, labels, numbers
@@ -16,7 +17,6 @@ from graphlake.util.summaries import summarize
 FEATURE_SET = Column(
     "feature_set", pa.string(), "`nodes`, `pruned_nodes` or `configs`. A layout config counts once for each slot."
 )
-FEATURE = Column("feature", pa.string(), "The feature's column name.")
 VALUE_COUNTS = Table(
     "value_counts",
     "How often each value of each feature occurs in a shard. In a large one, a value may have several rows.",

@@ -9,17 +9,17 @@ from numpy.lib import format as npy
 
 from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError, LakeChangedError
-from graphlake.hlo.collections import HLO_COLLECTIONS, PROGRAMS
+from graphlake.hlo.collections import FEATURES, XLA_PROGRAMS
 from graphlake.hlo.graph_arrays import configs_per_chunk
 from graphlake.hlo.names import LAYOUT_FEATURES
-from graphlake.hlo.shard_graphs import ShardGraphs
-from graphlake.hlo.tables import GRAPHS
+from graphlake.hlo.tables import PRUNED_NODES
+from graphlake.ir.shard_graphs import ShardGraphs
+from graphlake.ir.tables import GRAPHS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import Inventory
 from graphlake.lake.parquet import Files, ShardReader
 from graphlake.lake.state import LakeState
 from graphlake.storage import is_under, storage_for
-from graphlake.tables.pruning import PRUNED_NODES
 from graphlake.tpugraphs.rebuild import RebuiltGraph, rebuild_graphs
 from graphlake.util.digest import digest_of
 
@@ -42,7 +42,7 @@ def export_lake(
     """Returns how many files it wrote. It takes no lock, so the lake may be read-only."""
     state, work, targets, renamed = LakeState(lake), [], [], []
     needed = [GRAPHS.name, *[PRUNED_NODES.name] * pruned]
-    for collection in (c for c in state.collections if c in HLO_COLLECTIONS and c in (only or [c])):
+    for collection in (name for name in state.collections_holding(FEATURES) if not only or name in only):
         stages = [state.writer_of(collection, table) or "" for table in needed]
         if state.lags(collection, needed[-1]) or any(Inventory(state, collection, s).faults() for s in stages):
             raise GraphlakeError(f"{collection} is damaged or not fully built. Run first: graphlake run")
@@ -74,7 +74,7 @@ def _path_of(folder: str, collection: str, graph_id: str) -> str:
 
 def _names_of(collection: str, graph_id: str) -> list[str]:
     """Its folders and its file. Graphs with configs lie right in their split's folder, as in the dataset."""
-    path = graph_id if collection == PROGRAMS else graph_id.replace("/", "-")
+    path = graph_id if collection == XLA_PROGRAMS else graph_id.replace("/", "-")
     return f"{path}{_SUFFIX}".split("/")
 
 

@@ -45,7 +45,7 @@ class NpzFinder(Finder):
         return collection or self.collection, split or search.source.split
 
     def collections_of(self, path: str) -> tuple[str, ...]:
-        return (collection,) if (collection := dataset_place(posixpath.dirname(path))[0]) else CUSTOM_COLLECTIONS
+        return (collection,) if (collection := dataset_place(posixpath.dirname(path))[0]) else tuple(CUSTOM_COLLECTIONS)
 
     def role_of(self, folder: str) -> Hashable:
         return folder_role(folder)

@@ -7,14 +7,15 @@ from graphlake.engine.format import FileReader, Format
 from graphlake.engine.plots import Plot, histogram_of
 from graphlake.engine.stage import Task
 from graphlake.hlo.checks import CONFIG_CHECKS, GRAPH_CHECKS, implied_graph_tables
-from graphlake.hlo.collections import TPU_COLLECTIONS, kind_of
+from graphlake.hlo.collections import CONFIGS, FEATURES, TPU_COLLECTIONS
 from graphlake.hlo.graph_arrays import LayoutConfigs
 from graphlake.hlo.rows import GraphWriter, write_layout_configs
-from graphlake.hlo.soundness import doubts_about, is_plainly_sound
-from graphlake.hlo.tables import EDGES, GRAPHS, LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, TILE_CONFIGS
+from graphlake.hlo.soundness import is_plainly_sound
+from graphlake.hlo.tables import LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, TILE_CONFIGS
+from graphlake.ir.pruned_tables import REMOVED_NODES
+from graphlake.ir.tables import EDGES, GRAPHS
 from graphlake.lake.parquet import ShardReader
 from graphlake.sources.catalog import SourceFile
-from graphlake.tables.pruning import REMOVED_NODES
 from graphlake.tpugraphs.finding import NpzFinder
 from graphlake.tpugraphs.graph_file import read_graph_file
 from graphlake.tpugraphs.rebuild import RebuiltGraph, rebuild_graphs
@@ -25,7 +26,9 @@ _TILE_BUCKETS = {"train": 16, "valid": 2, "test": 2}
 
 
 def _shard_name(collection: str, split: str, graph_id: str) -> str:
-    return str(int(digest_of(graph_id), 16) % _TILE_BUCKETS[split]) if kind_of(collection) == "tile" else graph_id
+    return (
+        str(int(digest_of(graph_id), 16) % _TILE_BUCKETS[split]) if TPU_COLLECTIONS[collection] == "tile" else graph_id
+    )
 
 
 class NpzReader(FileReader):
@@ -35,13 +38,13 @@ class NpzReader(FileReader):
 
     def read(self, source: SourceFile) -> list[str]:
         with source.open() as content:
-            graph = read_graph_file(content, kind_of(self.task.collection))
+            graph = read_graph_file(content, TPU_COLLECTIONS[self.task.collection])
             if isinstance(graph.configs, LayoutConfigs):
                 write_layout_configs(self.task.output, source, graph.config_runtime, graph.configs)
         self._writer.add(source, graph)
         warnings = []
         if not is_plainly_sound(graph.node_opcode, graph.node_feat[:, 0], *graph.edge_index.T):
-            warnings += [f"not pruned, because {doubt}" for doubt in doubts_about(graph.hlo).values()]
+            warnings += [f"not pruned, because {doubt}" for doubt in graph.program.doubts.values()]
         if graph.ignored_arrays:
             warnings.append(f"ignored the extra arrays {', '.join(graph.ignored_arrays)}")
         return warnings
@@ -52,7 +55,7 @@ class NpzReader(FileReader):
     def differences(self, source: SourceFile, its_format: Format) -> Iterator[str]:
         with source.open() as content:
             yield from self._rebuilt[source.graph_id].differences(
-                read_graph_file(content, kind_of(self.task.collection))
+                read_graph_file(content, TPU_COLLECTIONS[self.task.collection])
             )
 
     @cached_property
@@ -72,7 +75,7 @@ TPUGRAPHS = Format(
     source="tpugraphs_files",
     source_description="The raw TpuGraphs `.npz` files: in folders, or in the official archives.",
     source_kind="numpy",
-    collections={name: ("hlo_features", f"{kind_of(name)}_configs") for name in TPU_COLLECTIONS},
+    collections={name: (FEATURES, CONFIGS[kind]) for name, kind in TPU_COLLECTIONS.items()},
     usual_split="train",
     finder=NpzFinder("layout-custom", (".npz",)),
     reader=NpzReader,

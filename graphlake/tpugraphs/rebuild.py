@@ -7,13 +7,14 @@ from itertools import zip_longest
 import numpy as np
 import pyarrow as pa
 
-from graphlake.hlo.collections import PROGRAMS, kind_of
+from graphlake.hlo.collections import TPU_COLLECTIONS, XLA_PROGRAMS
 from graphlake.hlo.graph_arrays import GraphFile, LayoutConfigs
 from graphlake.hlo.names import LAYOUT_FEATURES, NODE_FEATURES, TILE_FEATURES
-from graphlake.hlo.shard_graphs import ShardGraphs, configs_table
-from graphlake.hlo.tables import EDGES, LAYOUT_CHOICES, LAYOUT_CONFIGS, NODE_ROLES, NODES, TILE_CONFIGS
+from graphlake.hlo.tables import LAYOUT_CHOICES, LAYOUT_CONFIGS, NODES, PRUNED_NODES, TILE_CONFIGS
+from graphlake.ir.pruned_tables import PRUNED_EDGES
+from graphlake.ir.shard_graphs import ShardGraphs
+from graphlake.ir.tables import EDGES, NODE_ROLES
 from graphlake.lake.parquet import ShardReader
-from graphlake.tables.pruning import PRUNED_EDGES, PRUNED_NODES
 from graphlake.util.arrays import Array, Floats, Ints
 from graphlake.util.columns import label_positions, matrix, numbers
 
@@ -65,11 +66,9 @@ def rebuild_graphs(shard: ShardReader, collection: str, *, pruned: bool = False)
         nodes = nodes.take(graphs.node_of(graphs.read_own(PRUNED_NODES, NODES.key)))
     node_ids, opcodes, features = numbers(nodes, "node_id"), numbers(nodes, "opcode"), matrix(nodes, NODE_FEATURES)
     ends = matrix(edges, ["pruned_consumer", "pruned_producer"] if pruned else ["consumer", "producer"])
-    is_tile = kind_of(collection) == "tile"
-    configs = shard.read(
-        configs_table(collection), TILE_CONFIGS.schema.names if is_tile else ["graph_id", "runtime_ns"]
-    )
-    by_config = {} if collection == PROGRAMS else {"config_runtime": configs["runtime_ns"].fill_null(0).to_numpy()}
+    is_tile = TPU_COLLECTIONS.get(collection) == "tile"
+    configs = shard.read(TILE_CONFIGS) if is_tile else shard.read(LAYOUT_CONFIGS, ["graph_id", "runtime_ns"])
+    by_config = {} if collection == XLA_PROGRAMS else {"config_runtime": configs["runtime_ns"].fill_null(0).to_numpy()}
     if is_tile:
         by_config["config_feat"] = matrix(configs, TILE_FEATURES)
         by_config["config_runtime_normalizers"] = numbers(configs, "normalizer_ns")
@@ -89,7 +88,7 @@ def rebuild_graphs(shard: ShardReader, collection: str, *, pruned: bool = False)
         }
         positions: dict[str, Array] = {} if splits is None else {"node_splits": np.array([splits], np.int64)}
         stream = None
-        if collection == PROGRAMS:
+        if collection == XLA_PROGRAMS:
             positions["node_config_ids"] = np.intersect1d(tunable_ids[graph_id], node_ids[node_rows]).astype(np.int64)
         elif not is_tile:  # A layout file has its shard to itself.
             positions["node_config_ids"], stream = _layouts(shard, shard.read(LAYOUT_CHOICES))

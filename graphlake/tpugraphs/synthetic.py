@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphlake.hlo.collections import DATASET_COLLECTIONS, kind_of
+from graphlake.hlo.collections import DATASET_COLLECTIONS, TPU_COLLECTIONS
 from graphlake.hlo.names import NODE_FEATURES, OPCODES
 from graphlake.util.arrays import Array
 
@@ -133,7 +133,7 @@ def write_sample(folder: Path, seed: int = 0) -> None:
     """All five collections in the dataset's tree. As there, default and random share their graphs."""
     models = [(split, model) for split, names in _MODELS.items() for model in names]
     for number, collection in enumerate(DATASET_COLLECTIONS):
-        make = tile_graph if kind_of(collection) == "tile" else layout_graph
+        make = tile_graph if TPU_COLLECTIONS[collection] == "tile" else layout_graph
         for position, (split, model) in enumerate(models):
             structure = 1000 * seed + position + 100 * ("nlp" in collection)
             for batch in (8, 32) if position < 2 else (16,):

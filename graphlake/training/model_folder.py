@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from graphlake.errors import GraphlakeError, require_choice
-from graphlake.hlo.collections import TPU_COLLECTIONS, Kind, kind_of
+from graphlake.hlo.collections import TPU_COLLECTIONS, Kind
 from graphlake.reader.dedup import Dedup
 from graphlake.reader.views import NamedView
 from graphlake.scoring.scores import Scores
@@ -33,7 +33,7 @@ class Experiment(msgspec.Struct, frozen=True):
 
     @property
     def kind(self) -> Kind:
-        return kind_of(self.collections[0])
+        return TPU_COLLECTIONS[self.collections[0]]
 
     @property
     def name(self) -> str:

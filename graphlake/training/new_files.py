@@ -13,7 +13,7 @@ from graphlake.engine.rejections import rejections_in, rejections_stage
 from graphlake.engine.session import open_session
 from graphlake.engine.update_plan import Update
 from graphlake.engine.workers import Workers
-from graphlake.hlo.collections import CUSTOM_COLLECTIONS, TPU_COLLECTIONS, kind_of
+from graphlake.hlo.collections import CUSTOM_COLLECTIONS, TPU_COLLECTIONS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.splits import SPLITS
 from graphlake.reader.dataset import Dataset
@@ -39,7 +39,7 @@ def new_graphs(
 ) -> Iterator[NewGraphs]:
     """Through a temporary lake with only the tables that the reader needs."""
     kind = record.experiment.kind
-    rankable = [name for name in TPU_COLLECTIONS if kind_of(name) == kind]
+    rankable = [name for name, its_kind in TPU_COLLECTIONS.items() if its_kind == kind]
     # A loose file that is too damaged to tell its kind may be in either custom collection.
     request = Update(sources, split="test", options=asdict(record.pruning), only=[*rankable, *CUSTOM_COLLECTIONS])
     registry = Registry([rejections_stage([TPUGRAPHS]), TPUGRAPHS, PRUNE])

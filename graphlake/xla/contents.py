@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphlake.errors import BadFileError
-from graphlake.hlo.collections import PROGRAMS, kind_of
+from graphlake.hlo.collections import TPU_COLLECTIONS, XLA_PROGRAMS
 from graphlake.sources.catalog import SourceFile, SourceUnavailableError
 from graphlake.util.stand_ins import HEAD_BYTES, refuse_stand_in
 from graphlake.util.text import counted, listed
@@ -70,7 +70,7 @@ def _graphs_of_entries(file_id: str, entries: list[ModuleEntry], collection: str
         graph_id = file_id if len(entries) == 1 else f"{file_id}/{tuning.fingerprint:016x}"
         if graph_id in graphs:
             left_out["it has the fingerprint of an earlier one"] += 1
-        elif kind_of(collection) == "tile" and (why := why_no_tile_graph(tuning.runs)):
+        elif TPU_COLLECTIONS.get(collection) == "tile" and (why := why_no_tile_graph(tuning.runs)):
             left_out[why] += 1
         else:
             try:
@@ -90,7 +90,7 @@ def _graphs_of_parts(file_id: str, parts: list[Part]) -> tuple[list[XlaGraph], l
     num_instructions = 0
     for part in parts:
         try:
-            graphs.append(_graph(f"{file_id}/{part.name}", part.read(), PROGRAMS))
+            graphs.append(_graph(f"{file_id}/{part.name}", part.read(), XLA_PROGRAMS))
         except BadFileError as error:
             names_by_cause[str(error)].append(part.name)
         else:
@@ -114,14 +114,14 @@ def _graph(graph_id: str, entry: ModuleEntry, collection: str) -> XlaGraph:
     nodes = np.array(tuning.configurable_nodes[:], np.int64)
     module = replace(
         module_of(entry.proto),
-        configurable=nodes if len(nodes) or collection != PROGRAMS else None,
+        configurable=nodes if len(nodes) or collection != XLA_PROGRAMS else None,
         buffer_assignment=entry.buffer_assignment,
         stated_devices=entry.stated_devices,
     )
     check_shapes(module)
     if len(outside := nodes[(nodes < 0) | (nodes >= module.num_nodes)]):
         raise BadFileError(f"it is damaged: it configures node {outside[0]}, but has {module.num_nodes:,} nodes")
-    if collection == PROGRAMS:
+    if collection == XLA_PROGRAMS:
         return XlaGraph(graph_id, module, None)
-    runs = tile_runs(tuning.runs) if kind_of(collection) == "tile" else layout_runs(tuning.runs, nodes)
+    runs = tile_runs(tuning.runs) if TPU_COLLECTIONS[collection] == "tile" else layout_runs(tuning.runs, nodes)
     return XlaGraph(graph_id, module, runs)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import IO
 
 from graphlake.errors import BadFileError
-from graphlake.hlo.collections import CUSTOM_COLLECTIONS, PROGRAMS
+from graphlake.hlo.collections import CUSTOM_COLLECTIONS, XLA_PROGRAMS
 from graphlake.hlo.folders import SourceSplits, dataset_words, folder_role
 from graphlake.lake.splits import NO_SPLIT
 from graphlake.sources.catalog import SourceFile
@@ -61,7 +61,7 @@ def possible_ids(path: str) -> list[str]:
 
 @dataclass(frozen=True)
 class XlaFinder(Finder):
-    collection: str = PROGRAMS
+    collection: str = XLA_PROGRAMS
     suffixes: tuple[str, ...] = (".pb", ".hlo", ".mlir", ".mlirbc")
     name: str = "XLA modules"
 

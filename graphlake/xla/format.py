@@ -2,15 +2,14 @@
 
 from graphlake.engine.format import FileReader, Format, Visit
 from graphlake.hlo.checks import GRAPH_CHECKS, implied_graph_tables
-from graphlake.hlo.collections import CUSTOM_COLLECTIONS, PROGRAMS
-from graphlake.hlo.tables import EDGES, GRAPHS, NODE_ROLES, NODES
+from graphlake.hlo.collections import CUSTOM_COLLECTIONS, FEATURES, XLA_PROGRAMS
+from graphlake.hlo.tables import NODES
+from graphlake.ir.buffers import MEMORY_CHECKS, MEMORY_TABLES, WITHIN_RESERVED, implied_memory_tables
+from graphlake.ir.checks import INSTRUCTION_CHECKS, implied_instruction_tables
+from graphlake.ir.pruned_tables import REMOVED_NODES
+from graphlake.ir.tables import EDGES, GRAPHS, PROGRAM_TABLES, PROGRAMS
 from graphlake.sources.catalog import SourceFile
-from graphlake.tables.buffers import MEMORY_CHECKS, MEMORY_TABLES, WITHIN_RESERVED, implied_memory_tables
-from graphlake.tables.pruning import REMOVED_NODES
 from graphlake.xla.finding import XlaFinder, file_id_of, possible_ids
-from graphlake.xla.instructions import INSTRUCTION_CHECKS, INSTRUCTIONS, OPERANDS, implied_instruction_tables
-
-_OWN_TABLES = (INSTRUCTIONS, OPERANDS, NODE_ROLES)
 
 
 class XlaReader(FileReader):
@@ -26,17 +25,17 @@ XLA = Format(
     source="xla_files",
     source_description="XLA modules: protos, HLO text or StableHLO, from JAX, TensorFlow or a dump folder.",
     source_kind="xla",
-    collections={PROGRAMS: ("hlo_features", "programs")},
-    finder=XlaFinder(PROGRAMS),
+    collections={XLA_PROGRAMS: (FEATURES, PROGRAMS)},
+    finder=XlaFinder(XLA_PROGRAMS),
     reader=XlaReader,
     file_id_of=file_id_of,
     possible_ids=possible_ids,
-    writes=(GRAPHS, NODES, EDGES, *_OWN_TABLES, *MEMORY_TABLES),
+    writes=(GRAPHS, NODES, EDGES, *PROGRAM_TABLES, *MEMORY_TABLES),
     checks=(*GRAPH_CHECKS, *INSTRUCTION_CHECKS, *MEMORY_CHECKS, WITHIN_RESERVED),
     implied_tables=(implied_graph_tables, implied_instruction_tables, implied_memory_tables),
     visit=Visit(
-        collections=CUSTOM_COLLECTIONS,
-        writes=_OWN_TABLES,
+        collections=tuple(CUSTOM_COLLECTIONS),
+        writes=PROGRAM_TABLES,
         checks=INSTRUCTION_CHECKS,
         implied_tables=(implied_instruction_tables,),
         file_id_of=lambda graph_id: graph_id.partition("/")[0],

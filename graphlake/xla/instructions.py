@@ -1,4 +1,4 @@
-"""The tables that hold what a module says and the dataset's arrays do not."""
+"""A module as a program: its instructions, their operands and tensors, and their roles."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,67 +6,34 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphlake.engine.checks import Check, first_faults
-from graphlake.hlo.shard_graphs import ShardGraphs
-from graphlake.hlo.tables import EDGES, GRAPH_ID, NODE_ID, NODE_ROLES
-from graphlake.lake.parquet import ShardReader
-from graphlake.lake.schema import Column, Table
-from graphlake.util.arrays import Ints, Mask, positions_within
-from graphlake.util.columns import label_positions, labels, numbers
-from graphlake.xla.effects import has_side_effect
+from graphlake.graph.lifetimes import UNKNOWN_BYTES
+from graphlake.ir.graphs import Roles
+from graphlake.ir.rows import ProgramColumns
+from graphlake.ir.tables import TENSORS, USE_KINDS
+from graphlake.util.arrays import Ints, mask_of, offsets_of, positions_within
+from graphlake.util.columns import labels
+from graphlake.xla.effects import has_side_effect, must_stay
 from graphlake.xla.limits import MAX_SHARED_NAME
 from graphlake.xla.module import Module
 from graphlake.xla.schema import Message
-from graphlake.xla.shapes import shape_text
+from graphlake.xla.shapes import shape_text, type_name
+from graphlake.xla.sizes import TOKEN, TUPLE, unpadded_bytes
 
-USE_KINDS = ("operand", "call", "control")
 # MLIR gives an op without a location its place in the text that is being parsed, under this name for the file.
 _THE_TEXT_ITSELF = "-"
 
-INSTRUCTIONS = Table(
-    "instructions",
-    "One row for each node of an XLA program, with its name, its shape and the line that it comes from.",
-    key=("graph_id", "node_id"),
-    columns=(
-        GRAPH_ID,
-        NODE_ID,
-        Column("name", pa.string(), "The instruction's name. It need not match its operation.", repetitive=False),
-        Column("computation", pa.string(), "The name of the computation that holds it."),
-        Column("operation", pa.string(), "The opcode as text, whether the dataset knows it or not."),
-        Column("shape", pa.string(), "The output's shape and layout, as XLA prints them."),
-        Column("op_name", pa.string(), "The framework's name for the op; null if it gives none.", nullable=True),
-        Column("source_file", pa.string(), "The file that made it; null if the module does not say.", nullable=True),
-        Column("source_line", pa.int32(), "The line in that file; null if the module does not say.", nullable=True),
-        Column("has_side_effect", pa.bool_(), "Whether it has one, or calls a computation that does."),
-    ),
-)
 
-OPERANDS = Table(
-    "operands",
-    "One row for each use of a node of an XLA program. Unlike `edges`, it has order, repeats and control edges.",
-    key=("graph_id", "node_id", "kind", "position"),
-    columns=(
-        GRAPH_ID,
-        NODE_ID,
-        Column("kind", pa.string(), "`operand`, `call` or `control`."),
-        Column("position", pa.int32(), "Among the node's uses of that kind, from 0. A `while` calls its body first."),
-        Column(
-            "producer",
-            pa.int32(),
-            "The `node_id` of the operand, of the called computation's root, or of the control predecessor.",
-            repetitive=False,
-        ),
-    ),
-)
+def program_columns(module: Module, tunable: Ints) -> ProgramColumns:
+    """Hand a module over as a program. `tunable` lists the nodes whose layouts could be configured."""
+    return ProgramColumns(_instructions(module), _operands(module), _tensors(module), _roles(module, tunable))
 
 
-def instruction_columns(graph_id: str, module: Module) -> dict[str, Any]:
+def _instructions(module: Module) -> dict[str, Any]:
     shapes, shape_of = module.distinct_shapes
     shape_texts = list(map(shape_text, shapes))
     computations = [computation.name[:MAX_SHARED_NAME] for computation in module.proto.computations]
     op_names, files, lines = zip(*_origins(module), strict=True)
     return {
-        "graph_id": pa.repeat(graph_id, module.num_nodes),
         "node_id": np.arange(module.num_nodes),
         "name": [instruction.name for instruction in module.instructions],
         "computation": labels(computations, module.computation_of),
@@ -76,22 +43,62 @@ def instruction_columns(graph_id: str, module: Module) -> dict[str, Any]:
         "source_file": files,
         "source_line": lines,
         "has_side_effect": has_side_effect(module),
+        "module": pa.nulls(module.num_nodes),
     }
 
 
-def operand_columns(graph_id: str, module: Module) -> dict[str, Any]:
+def _operands(module: Module) -> dict[str, Any]:
     uses = (module.operands, module.calls, module.controls)
     users = np.concatenate([each.sources for each in uses])
     kinds = np.repeat(np.arange(len(uses)), [len(each.targets) for each in uses])
     producers = np.concatenate([module.operands.targets, module.roots[module.calls.targets], module.controls.targets])
     by_user = np.argsort(users, kind="stable")
     return {
-        "graph_id": pa.repeat(graph_id, len(users)),
         "node_id": users[by_user],
         "kind": labels(USE_KINDS, kinds[by_user]),
         "position": np.concatenate([positions_within(each.degrees) for each in uses])[by_user],
         "producer": producers[by_user],
+        "result": pa.nulls(len(users)),
     }
+
+
+def _tensors(module: Module) -> dict[str, Any]:
+    shapes, shape_of = module.distinct_shapes
+    arrays_by_shape = [list(_arrays_in(shape)) for shape in shapes]
+    arrays = [array for of_shape in arrays_by_shape for array in of_shape]
+    lengths = np.array(list(map(len, arrays_by_shape)))
+    node, position = np.repeat(np.arange(module.num_nodes), lengths[shape_of]), positions_within(lengths[shape_of])
+    array_of = offsets_of(lengths)[shape_of[node]] + position
+    sizes = np.array(list(map(unpadded_bytes, arrays)), np.int64)[array_of]
+    dims = [[size if size >= 0 else None for size in array.dimensions] for array in arrays]
+    return {
+        "node_id": node,
+        "position": position,
+        "dtype": labels(list(map(type_name, arrays)), array_of),
+        "dims": pa.array(dims, TENSORS.schema.field("dims").type).take(array_of),
+        "bytes": pa.array(sizes, mask=sizes == UNKNOWN_BYTES),
+        "is_output": node == module.roots[module.entry],
+        "base_node_id": pa.nulls(len(node)),
+        "base_position": pa.nulls(len(node)),
+    }
+
+
+def _arrays_in(shape: Message) -> Iterator[Message]:
+    if shape.element_type == TUPLE:
+        for element in shape.elements:
+            yield from _arrays_in(element)
+    elif shape.element_type != TOKEN:
+        yield shape
+
+
+def _roles(module: Module, tunable: Ints) -> Roles:
+    nodes_by_role = {
+        "output": mask_of(module.roots[[module.entry]], module.num_nodes),
+        **must_stay(module),
+        "input": module.nodes_with(["parameter"]),
+        "tunable": mask_of(tunable, module.num_nodes),
+    }
+    return Roles.of(nodes_by_role, module.roots[module.computation_of])
 
 
 def _origins(module: Module) -> Iterator[tuple[str | None, str | None, int | None]]:
@@ -116,53 +123,3 @@ def _frame_places(index: Message) -> dict[int, tuple[str | None, int]]:
 
 def _text(content: bytes) -> str | None:
     return content.decode(errors="replace") or None
-
-
-def _is_module(shard: ShardReader, graphs: ShardGraphs) -> Mask:
-    """Of each graph. Those of `.npz` files may share a shard with modules, and have no rows here."""
-    return graphs.rows_per_graph(shard.read(NODE_ROLES, ["graph_id"])) > 0
-
-
-def _uncovered_nodes(shard: ShardReader) -> Iterator[str]:
-    if not (shard.num_rows(NODE_ROLES) or shard.num_rows(INSTRUCTIONS)):
-        return
-    graphs, rows = ShardGraphs(shard), shard.read(INSTRUCTIONS, INSTRUCTIONS.key)
-    counts = graphs.rows_per_graph(rows)
-    for graph in np.flatnonzero(counts != graphs.num_nodes * _is_module(shard, graphs)):
-        yield f"{graphs.ids[graph]}: it has {graphs.num_nodes[graph]} nodes, but {counts[graph]} instructions"
-    node_ids, num_nodes = numbers(rows, "node_id"), np.append(graphs.num_nodes, 0)[graphs.graph_of(rows)]
-    for row in first_faults(rows, (node_ids < 0) | (node_ids >= num_nodes)):
-        yield f"{row['graph_id']}: instruction {row['node_id']} is no node"
-
-
-def _uses_differ_from_edges(shard: ShardReader) -> Iterator[str]:
-    if not (shard.num_rows(NODE_ROLES) or shard.num_rows(OPERANDS)):
-        return
-    graphs, uses, edges = ShardGraphs(shard), shard.read(OPERANDS), shard.read(EDGES)
-    edges = edges.filter(_is_module(shard, graphs)[graphs.graph_of(edges)])
-    uses = uses.filter(label_positions(uses, "kind", ["control"]) < 0)
-
-    def keys(rows: pa.Table, user: str) -> Ints:
-        is_call = label_positions(rows, "kind", ["call"]) == 0
-        packed: Ints = (graphs.node_of(rows, user) << 32) + (numbers(rows, "producer").astype(np.int64) << 1) + is_call
-        return packed
-
-    use_keys, edge_keys = keys(uses, "node_id"), keys(edges, "consumer")
-    for row in first_faults(uses, ~np.isin(use_keys, edge_keys)):
-        yield f"{row['graph_id']}: node {row['node_id']} uses {row['producer']}, but has no such {row['kind']} edge"
-    for row in first_faults(edges, ~np.isin(edge_keys, use_keys)):
-        yield f"{row['graph_id']}: edge {row['edge_id']} is no {row['kind']} of node {row['consumer']}"
-
-
-def implied_instruction_tables(collection: str, shard: ShardReader) -> Iterator[Table]:
-    if any(shard.num_rows(table) for table in (INSTRUCTIONS, OPERANDS, NODE_ROLES)):
-        yield from (INSTRUCTIONS, NODE_ROLES)
-        graphs = ShardGraphs(shard)
-        if numbers(graphs.rows, "num_edges")[_is_module(shard, graphs)].any():
-            yield OPERANDS
-
-
-INSTRUCTION_CHECKS = (
-    Check(INSTRUCTIONS, "cover_nodes", "Each node has one instruction.", _uncovered_nodes),
-    Check(OPERANDS, "match_edges", "Operands and calls, without repeats, are the edges.", _uses_differ_from_edges),
-)

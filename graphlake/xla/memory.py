@@ -9,7 +9,7 @@ import pyarrow as pa
 from graphlake.graph.depth import command_depths
 from graphlake.graph.lifetimes import MAIN_MEMORY, analyze_memory
 from graphlake.graph.sharing import shared_buffers
-from graphlake.tables.buffers import MemoryRows
+from graphlake.ir.buffers import MemoryRows
 from graphlake.util.arrays import Ints, Mask
 from graphlake.util.columns import labels
 from graphlake.xla.blame import blame

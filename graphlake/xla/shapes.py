@@ -24,9 +24,14 @@ _UNSIZED = -(1 << 63)
 _ELEMENTS_PER_COMMENT = 5
 
 
+def type_name(shape: Message) -> str:
+    """Name a shape's element type. One that is newer than ELEMENT_TYPES is given by its number."""
+    return _TYPE_NAMES.get(shape.element_type, f"type{shape.element_type}")
+
+
 def shape_text(shape: Message) -> str:
-    """With its layout. An element type that is newer than this list is given by its number."""
-    name = _TYPE_NAMES.get(shape.element_type, f"type{shape.element_type}")
+    """Return a shape as XLA prints it, with its layout."""
+    name = type_name(shape)
     if name in ("tuple", "buffer"):
         elements = ", ".join(_index_comment(index) + shape_text(each) for index, each in enumerate(shape.elements))
         return f"({elements})" if name == "tuple" else f"b({elements})"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from graphlake.graph.drawing import Arrow, Box, Drawing, Look, as_dot, as_svg
-from graphlake.hlo.explanation import explain_node
+from graphlake.ir.explanation import explain_node
 from graphlake.lake.folder import LakeFolder
 from graphlake.reader.lookup import find_graph
 from graphlake.tpugraphs.synthetic import tile_graph
@@ -124,8 +124,8 @@ def test_graphs_that_share_a_shard_are_told_apart(lake):
     folder, nodes = LakeFolder.existing(lake), table(lake, "nodes")
     for graph_id in (f"kernel{seed}" for seed in range(0, 30, 4)):
         _, graph, _ = find_graph(folder, graph_id, None, None)
-        assert graph.opcode_names == nodes.filter(graph_id=graph_id)["opcode_name"].to_list()
-        assert explain_node(graph, graph.hlo.num_nodes - 1).lines[0].endswith("as an output.")
+        assert graph.operations == nodes.filter(graph_id=graph_id)["opcode_name"].to_list()
+        assert explain_node(graph, graph.program.num_nodes - 1).lines[0].endswith("as an output.")
 
 
 @needs_reference_data
@@ -136,7 +136,7 @@ def test_chains_in_a_real_program_follow_its_edges(tmp_path):
     edges = set(map(tuple, np.load(path)["edge_index"].tolist()))
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     removed = {*expected["removed_by_xla"], *expected["unused_parameters"]}
-    for node in range(0, graph.hlo.num_nodes, 13):
+    for node in range(0, graph.program.num_nodes, 13):
         explanation = explain_node(graph, node)
         assert ("was removed" in explanation.lines[0]) == (node in removed)
         assert set(itertools.pairwise(explanation.chain)) <= edges

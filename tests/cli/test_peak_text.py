@@ -93,6 +93,7 @@ def test_a_peak_of_an_earlier_release_is_marked_while_its_source_is_away(tmp_pat
     lake = unpacked("format-3.zip", tmp_path)
     programs = table(lake, "graph_memory").filter(collection="xla-programs", kind="scheduled")
     graph_id, peak_bytes = programs["graph_id", "peak_bytes"].row(0)
-    build(None, lake)
-    text = said(lake, graph_id)
-    assert (f"{peak_bytes:,} bytes" in text, "An earlier release worked this peak out" in text) == (True, True)
+    for _ in ("as that release left it", "after a run"):
+        result = graphlake("memory", graph_id, "--lake", lake)
+        assert (f"{peak_bytes:,} bytes" in result.stdout, "An earlier release" in result.stderr) == (True, True)
+        build(None, lake)

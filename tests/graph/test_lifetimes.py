@@ -33,7 +33,18 @@ def flow_of(graphs):
     ]
     _, sizes, is_alias, is_output = zip(*(node for nodes in graphs for node in nodes), strict=True)
     operands = Adjacency.of(offsets[-1], *np.array(edges).T)
-    return Dataflow(offsets, operands, np.array(sizes), np.array(is_alias), operands.degrees == 0, np.array(is_output))
+    is_view = np.array(is_alias)
+    return Dataflow(
+        offsets,
+        written_by=np.arange(offsets[-1]),
+        reads=Events(operands.sources, operands.targets),
+        bases=operands.select(is_view[operands.sources]),
+        bytes=np.array(sizes),
+        is_view=is_view,
+        is_input=operands.degrees == 0,
+        is_output=np.array(is_output),
+        is_held=np.zeros(offsets[-1], bool),
+    )
 
 
 def simulated(nodes):
@@ -58,7 +69,7 @@ def test_many_graphs_at_once_agree_with_a_simulation_of_each(seed):
     memory = analyze_memory(programs_of(flow))
     assert memory.problems() == []
     for number, nodes in enumerate(graphs):
-        start, end = flow.node_offsets[number : number + 2]
+        start, end = flow.command_offsets[number : number + 2]
         live, lifetimes = simulated(nodes)
         assert memory.live_bytes[start:end].tolist() == live
         assert memory.lifetime[start:end].tolist() == lifetimes
@@ -80,7 +91,7 @@ def test_a_long_chain_of_aliases_leads_to_its_buffer():
     memory = analyze_memory(programs_of(flow))
     assert memory.deallocate_command.tolist() == [length]
     assert memory.accesses.command[-1] == length
-    assert depths(flow.operands, np.arange(length + 1))[-1] == length
+    assert depths(flow.bases, np.arange(length + 1))[-1] == length
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_it_has_a_config_for_whatever_has_rows(lake):
         {"split": split, "path": f"nodes/collection=tile-xla/split={split}/*.parquet"} for split in ("train", "valid")
     ]
     assert (
-        "| `graphs` | 2 | tile-xla | One row for each `.npz` file and each XLA module. |"
+        "| `graphs` | 2 | tile-xla | One row for each `.npz` file and each program. |"
         in (lake / "README.md").read_text()
     )
 

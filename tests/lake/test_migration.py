@@ -21,7 +21,9 @@ from graphlake.lake.state import LakeState
 from tests.faults import Killed, fail_from
 from tests.lakes import STAGES, build, graph_ids, graphlake, rejected, table
 
-NAMES = [declared.name for declared in STAGES.public_tables if declared.name not in ("instructions", "operands")]
+NAMES = [
+    declared.name for declared in STAGES.public_tables if declared.name not in ("instructions", "operands", "tensors")
+]
 """The tables of version 1."""
 
 

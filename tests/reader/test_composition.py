@@ -25,7 +25,9 @@ def test_collections_and_splits_follow_each_other_as_given(demo_lake):
 
 def test_a_plugins_graphs_know_their_place(demo_lake):
     stored = LakeState(LakeFolder.at(demo_lake)).shards(RANDOM, ["graphs"])[0]
-    assert full_ids(transient_graphs(RANDOM, stored)) == [(RANDOM, "test", "oak_batch_16")]
+    assert full_ids(transient_graphs(RANDOM, {"hlo_features", "layout_configs"}, stored, "pruned")) == [
+        (RANDOM, "test", "oak_batch_16")
+    ]
 
 
 def test_a_shared_id_shows_how_to_choose(demo_lake):

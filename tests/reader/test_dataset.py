@@ -100,7 +100,7 @@ def test_bad_config_ids(demo_lake, ids, error):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"collection": "layout"}, "Choose from: 'tile-xla'"),
+        ({"collection": "layout"}, "no graphs in layout/train. It has: tile-xla"),
         ({"collection": "layout-custom"}, r"no graphs in layout-custom/train. It has: tile-xla \(train, valid, test\)"),
         ({"split": "val"}, "'valid'"),
         ({"view": "all"}, "'focus'"),

@@ -66,7 +66,7 @@ def test_stages_of_different_versions_are_never_combined(tmp_path):
     build(tmp_path / "source", tmp_path / "lake", stages=only_stages("ingest"))
 
     assert lake.dataset(LAYOUT, "train", view="full")[0].num_configs == 9
-    with pytest.raises(LakeChangedError, match=f"pruned_nodes of {LAYOUT} is missing or out of date"):
+    with pytest.raises(LakeChangedError, match=f"removed_nodes of {LAYOUT} is missing or out of date"):
         lake.dataset(LAYOUT, "train")
     with pytest.raises(LakeChangedError, match="normalizers"):
         lake.dataset(LAYOUT, "train", view="full", normalize="log")

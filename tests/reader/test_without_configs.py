@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from graphlake import GraphlakeError, Lake
 from graphlake.engine.format import FileReader, Format
 from graphlake.engine.registry import Registry
-from graphlake.hlo.collections import PROGRAMS
+from graphlake.hlo.collections import XLA_PROGRAMS
 from graphlake.hlo.rows import GraphWriter
-from graphlake.hlo.tables import EDGES, GRAPHS, NODES
+from graphlake.hlo.tables import NODES
+from graphlake.ir.tables import EDGES, GRAPHS
 from graphlake.sources.finder import Finder
 from graphlake.tables.pruning import PRUNE
 from graphlake.tpugraphs.graph_file import read_graph_file
@@ -41,8 +42,8 @@ def lake(tmp_path_factory):
     structures = Format(
         name="structures",
         source="structure_files",
-        collections={PROGRAMS: ("hlo_features", "programs")},
-        finder=Finder(PROGRAMS, (".program",)),
+        collections={XLA_PROGRAMS: ("hlo_features", "programs")},
+        finder=Finder(XLA_PROGRAMS, (".program",)),
         reader=StructureReader,
         writes=(GRAPHS, NODES, EDGES),
     )
@@ -51,7 +52,7 @@ def lake(tmp_path_factory):
 
 
 def test_they_are_layout_graphs_with_no_configs(lake):
-    graph = lake.dataset(PROGRAMS, "none", view="full", dedup="min")["dump/b"]
+    graph = lake.dataset(XLA_PROGRAMS, "none", view="full", dedup="min")["dump/b"]
     assert_array_equal(graph.node_feat, GRAPH_FILES["b"]["node_feat"])
     assert (graph.num_configs, graph.is_labelled, graph.node_splits, graph.normalizer_ns) == (0, False, None, None)
     assert graph.config_ids.size == graph.runtime_ns.size == graph.node_config_ids.size == 0
@@ -62,13 +63,13 @@ def test_they_are_layout_graphs_with_no_configs(lake):
 
 
 def test_their_nodes_can_be_normalized(lake):
-    data = lake.dataset(PROGRAMS, "none")
+    data = lake.dataset(XLA_PROGRAMS, "none")
     nodes = np.concatenate([graph.node_feat for graph in data])
-    scaled = lake.dataset(PROGRAMS, "none", normalize=data.fit_normalizer("log", configs=False))
+    scaled = lake.dataset(XLA_PROGRAMS, "none", normalize=data.fit_normalizer("log", configs=False))
     assert_allclose(scaled[0].node_feat, normalized(data[0].node_feat, nodes, "log"), rtol=1e-6, atol=1e-9)
     with pytest.raises(GraphlakeError, match="configs=False"):
         data.fit_normalizer()
     with pytest.raises(GraphlakeError, match=r"no train split.*fit_normalizer"):
-        lake.dataset(PROGRAMS, "none", normalize="log")
+        lake.dataset(XLA_PROGRAMS, "none", normalize="log")
     with pytest.raises(GraphlakeError, match="has no folds"):
-        lake.dataset(PROGRAMS, "none", folds=[0])
+        lake.dataset(XLA_PROGRAMS, "none", folds=[0])

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from graphlake.engine.update_plan import Update, UpdatePlan
-from graphlake.hlo.collections import PROGRAMS
+from graphlake.hlo.collections import XLA_PROGRAMS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.state import LakeState
 from graphlake.storage import storage_for
@@ -247,7 +247,7 @@ def test_a_stem_that_looks_like_one_module_of_several(runs, lake, lost):
 def test_rows_that_are_set_aside_follow_their_id(runs, lake):
     update(runs / "before", lake)
     shutil.rmtree(runs / "before")
-    [nodes] = (lake / f"nodes/collection={PROGRAMS}").rglob("*.parquet")
+    [nodes] = (lake / f"nodes/collection={XLA_PROGRAMS}").rglob("*.parquet")
     backup = nodes.read_bytes()
     nodes.unlink()
     update(None, lake)

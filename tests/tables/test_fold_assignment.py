@@ -38,12 +38,14 @@ def test_a_family_is_the_name_without_how_the_model_was_run(family):
     ],
 )
 def test_a_kernel_whose_name_gives_its_model_goes_by_that_alone(collection, graph_id, family, structure):
-    assert Member.of(collection, graph_id, "s") == Member(collection, family, structure)
+    assert Member.of(collection, graph_id, "s", is_kernel=collection.startswith("tile")) == Member(
+        collection, family, structure
+    )
 
 
 def test_case_and_separators_make_no_other_family():
     names = ["unet_3d.4x4.bf16", "unet3d", "resnet-50", "ResNet50", "net_1_12", "net_11_2"]
-    members = with_one_spelling([Member.of("layout-custom", name, name) for name in names])
+    members = with_one_spelling([Member.of("layout-custom", name, name, is_kernel=False) for name in names])
     assert [member.family for member in members] == ["unet3d", "unet3d", "ResNet50", "ResNet50", "net_1_12", "net_11_2"]
 
 

@@ -260,7 +260,7 @@ def test_it_is_an_asset_with_a_check(here):
     definitions = definitions_for(LakeResource(path="lake", workers=1), plugins=["degrees.py"])
     spec = definitions.resolve_assets_def("node_degrees").get_asset_spec(key := dg.AssetKey("node_degrees"))
     assert (spec.description, spec.group_name) == ("How widely each kept node is used.", "plugins")
-    assert dg.AssetKey("pruned_nodes") in {dep.asset_key for dep in spec.deps}
+    assert dg.AssetKey("removed_nodes") in {dep.asset_key for dep in spec.deps}
     job = definitions.resolve_job_def("build_lake")
     result = job.execute_in_process(partition_key="tile-custom", asset_selection=[key])
     assert [(check.check_name, check.passed) for check in result.get_asset_check_evaluations()] == [

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from graphlake.engine.registry import Registry
+from graphlake.ir.buffers import BUFFER_ACCESSES, GRAPH_MEMORY, MEMORY_TABLES
 from graphlake.lake.parquet import ShardReader
 from graphlake.nnet3.cache import serialize_cache
-from graphlake.tables.buffers import BUFFER_ACCESSES, GRAPH_MEMORY, MEMORY_TABLES
 from graphlake.tables.memory import MEMORY
 from tests.lakes import CORE, build, save, table
 from tests.nnet3.caches import NNET3, SMALL_COMMANDS, SMALL_CONFIG, expected_accesses, small_cache

@@ -8,7 +8,6 @@ import pytest
 
 from graphlake import Lake
 from graphlake.errors import BadFileError
-from graphlake.hlo.soundness import doubts_about
 from graphlake.tables.quality import QUALITY
 from graphlake.tpugraphs.graph_file import read_graph_file
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
@@ -119,11 +118,11 @@ def test_ingest_warns_with_the_file_and_the_cause(outcome, lake):
 def test_the_check_gives_advice_that_works(lake, name):
     arrays, advice, follow = UNSOUND[name]
     assert advice in finding_about(lake, name)
-    assert doubts_about(read(follow(arrays)).hlo) == {}
+    assert read(follow(arrays)).program.doubts == {}
 
 
 def test_all_causes_are_given_at_once():
-    assert re.search("unscaled.*swap the columns", doubts_about(read(swapped(UNSOUND["log"][0])).hlo)[0])
+    assert re.search("unscaled.*swap the columns", read(swapped(UNSOUND["log"][0])).program.doubts[0])
 
 
 def test_the_reader_and_export_give_unsound_graphs_whole(lake, tmp_path):
@@ -164,7 +163,7 @@ def test_a_rejection_gives_advice_that_works(name):
 def test_no_file_with_dead_code_is_doubted():
     files = list((DATA / "dead_code").glob("*.npz"))
     assert files
-    assert not any(doubts_about(read_graph_file(io.BytesIO(file.read_bytes()), "layout").hlo) for file in files)
+    assert not any(read_graph_file(io.BytesIO(file.read_bytes()), "layout").program.doubts for file in files)
 
 
 @needs_reference_data

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from graphlake.hlo.graphs import HloGraphs
 from graphlake.hlo.names import OPCODES
-from graphlake.hlo.pruning import kept_nodes
+from graphlake.hlo.programs import hlo_programs
+from graphlake.ir.pruning import kept_nodes
 from tests.lakes import CORE, build, save, table
 from tests.tpugraphs.random_graphs import graph_of
 
@@ -62,5 +62,5 @@ def test_a_chain_of_a_million_nodes():
     nodes = np.arange(1_000_000)
     none = np.zeros(len(nodes), bool)
     opcodes = np.full(len(nodes), OPCODES.index("negate"))
-    chain = HloGraphs(np.array([0, len(nodes)]), opcodes, nodes == 999_000, none, nodes[1:], nodes[:-1], none[1:])
+    chain = hlo_programs(np.array([0, len(nodes)]), opcodes, nodes == 999_000, (nodes[1:], nodes[:-1], none[1:]))
     assert np.array_equal(kept_nodes(chain), nodes <= 999_000)

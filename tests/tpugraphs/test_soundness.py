@@ -1,8 +1,8 @@
 import numpy as np
 
-from graphlake.hlo.graphs import HloGraphs
 from graphlake.hlo.names import OPCODES
-from graphlake.hlo.soundness import doubts_about, is_plainly_sound
+from graphlake.hlo.programs import hlo_programs
+from graphlake.hlo.soundness import is_plainly_sound
 
 
 def test_the_quick_test_passes_no_doubtful_graph():
@@ -14,6 +14,6 @@ def test_the_quick_test_passes_no_doubtful_graph():
         if is_plainly_sound(opcode, root_feature, consumer, producer):
             passed += 1
             no_calls = np.zeros(len(consumer), bool)
-            graph = HloGraphs(np.array([0, 4]), opcode, root_feature, np.zeros(4, bool), consumer, producer, no_calls)
-            assert not doubts_about(graph)
+            graph = hlo_programs(np.array([0, 4]), opcode, root_feature, (consumer, producer, no_calls))
+            assert not graph.doubts
     assert 100 < passed < 1900

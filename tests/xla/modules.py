@@ -7,7 +7,7 @@ import numpy as np
 
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.reach import reach
-from graphlake.hlo.collections import PROGRAMS
+from graphlake.hlo.collections import XLA_PROGRAMS
 from graphlake.sources.blob import Blob
 from graphlake.sources.catalog import SourceFile
 from graphlake.util.arrays import mask_of
@@ -16,6 +16,7 @@ from graphlake.xla.arrays import graph_arrays
 from graphlake.xla.contents import graphs_in
 from graphlake.xla.drafting import ModuleDraft, array_shape
 from graphlake.xla.effects import must_stay
+from graphlake.xla.instructions import program_columns
 from graphlake.xla.module import module_of
 from graphlake.xla.schema import message_class
 from tests.reference import DATA
@@ -44,7 +45,7 @@ def source_file(path, graph_id="folder/stem"):
 
 
 def module_in(path):
-    [graph], warnings = graphs_in(source_file(path), PROGRAMS)
+    [graph], warnings = graphs_in(source_file(path), XLA_PROGRAMS)
     assert warnings == []
     return graph.module
 
@@ -115,3 +116,13 @@ def assert_has_arrays(module, path):
     with np.load(path) as expected:
         for name in FIVE_ARRAYS:
             np.testing.assert_array_equal(getattr(arrays, name), expected[name], name, strict=True)
+
+
+def instruction_columns(graph_id, module):
+    columns = program_columns(module, np.empty(0, int)).instructions
+    return {"graph_id": [graph_id] * module.num_nodes, **columns}
+
+
+def operand_columns(graph_id, module):
+    columns = program_columns(module, np.empty(0, int)).operands
+    return {"graph_id": [graph_id] * len(columns["node_id"]), **columns}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from graphlake.hlo.collections import PROGRAMS
+from graphlake.hlo.collections import XLA_PROGRAMS
 from graphlake.xla.contents import graphs_in
 from tests.lakes import build, graph_ids, only_stages, rejected, table
 from tests.reference import DATA, needs_reference_data
@@ -27,7 +27,7 @@ def test_profiler_trace(lake_of):
 
 
 def test_a_module_of_a_real_trace_is_the_one_that_was_cut_from_it():
-    graphs, warnings = graphs_in(source_file(REAL / "934987a2fc2f.xplane.pb", "a"), PROGRAMS)
+    graphs, warnings = graphs_in(source_file(REAL / "934987a2fc2f.xplane.pb", "a"), XLA_PROGRAMS)
     assert (len(graphs), warnings) == (9, [])
     [traced] = (graph.module for graph in graphs if graph.graph_id == "a/jit_loss_fn(17)")
     assert traced.proto == module_in(REAL / "jit_loss_fn(17).hlo_proto.pb").proto

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from graphlake.errors import BadFileError
-from graphlake.hlo.collections import PROGRAMS
+from graphlake.hlo.collections import XLA_PROGRAMS
+from graphlake.ir.tables import INSTRUCTIONS, OPERANDS
 from graphlake.sources.blob import Blob
 from graphlake.xla import contents
 from graphlake.xla.arrays import graph_arrays
 from graphlake.xla.contents import graphs_in
 from graphlake.xla.drafting import array_shape, tuple_shape
 from graphlake.xla.effects import must_stay
-from graphlake.xla.instructions import INSTRUCTIONS, OPERANDS, instruction_columns, operand_columns
 from graphlake.xla.limits import MAX_FILE_BYTES, MAX_TUPLE_DEPTH
 from graphlake.xla.schema import message_class, parse
 from graphlake.xla.synthetic import chain_module, write_sample
@@ -21,9 +21,11 @@ from tests.xla.messages import length_prefixed
 from tests.xla.modules import (
     XLA_DATA,
     dead_names,
+    instruction_columns,
     layout_run,
     layout_tuning,
     module_in,
+    operand_columns,
     small_proto,
     source_file,
     tile_run,
@@ -35,7 +37,7 @@ from tests.xla.modules import (
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda content, collection=PROGRAMS: graphs_in(
+    return lambda content, collection=XLA_PROGRAMS: graphs_in(
         source_file(written(tmp_path / "a.pb", content), "a"), collection
     )
 
@@ -108,18 +110,21 @@ def nested(depth):
 
 
 BAD_FILES = {
-    "it is empty": (b"", PROGRAMS),
-    "Git LFS pointer": (b"version https://git-lfs.github.com/spec/v1", PROGRAMS),
-    "does not start like a proto": (b"hello", PROGRAMS),
-    "damaged or cut short": (small_proto().SerializeToString()[:40], PROGRAMS),
-    "nothing before 'reshape.2' is its operand 2": (with_root(operand_ids=[2]), PROGRAMS),
-    "is its called computation 1": (with_root(called_ids=[1]), PROGRAMS),
-    "'reshape.2' is damaged: it has a dimension of -3": (with_root(shape=array_shape(-3)), PROGRAMS),
-    "past the limit of 72,057,594,037,927,936 elements": (with_root(shape=array_shape(1 << 40, 0, 1 << 40)), PROGRAMS),
-    "has 65 dimensions": (with_root(shape=array_shape(*[1] * 65)), PROGRAMS),
-    "nests tuples deeper": (nested(MAX_TUPLE_DEPTH + 1), PROGRAMS),
-    "nested too deeply for protobuf": (nested(200), PROGRAMS),
-    "configures node 2, but has 2 nodes": (tuning(configurable=[2]), PROGRAMS),
+    "it is empty": (b"", XLA_PROGRAMS),
+    "Git LFS pointer": (b"version https://git-lfs.github.com/spec/v1", XLA_PROGRAMS),
+    "does not start like a proto": (b"hello", XLA_PROGRAMS),
+    "damaged or cut short": (small_proto().SerializeToString()[:40], XLA_PROGRAMS),
+    "nothing before 'reshape.2' is its operand 2": (with_root(operand_ids=[2]), XLA_PROGRAMS),
+    "is its called computation 1": (with_root(called_ids=[1]), XLA_PROGRAMS),
+    "'reshape.2' is damaged: it has a dimension of -3": (with_root(shape=array_shape(-3)), XLA_PROGRAMS),
+    "past the limit of 72,057,594,037,927,936 elements": (
+        with_root(shape=array_shape(1 << 40, 0, 1 << 40)),
+        XLA_PROGRAMS,
+    ),
+    "has 65 dimensions": (with_root(shape=array_shape(*[1] * 65)), XLA_PROGRAMS),
+    "nests tuples deeper": (nested(MAX_TUPLE_DEPTH + 1), XLA_PROGRAMS),
+    "nested too deeply for protobuf": (nested(200), XLA_PROGRAMS),
+    "configures node 2, but has 2 nodes": (tuning(configurable=[2]), XLA_PROGRAMS),
     "lists 0 configurable nodes, but a run has layouts for 1": (layout_tuning(configurable=()), "layout-custom"),
     "none of its successful runs has the default": (tuning(layout_run(5)), "layout-custom"),
     "a run took -5 ns": (tuning(layout_run(-5, is_default=True)), "layout-custom"),
@@ -152,7 +157,7 @@ def test_the_deepest_tuple_is_read(read):
 def test_a_file_that_is_too_large_is_not_parsed(tmp_path):
     source = source_file(path := written(tmp_path / "a.pb", small_proto()))
     with pytest.raises(BadFileError, match="1,073,741,825 bytes, past the limit"):
-        graphs_in(msgspec.structs.replace(source, blob=Blob(str(path), MAX_FILE_BYTES + 1)), PROGRAMS)
+        graphs_in(msgspec.structs.replace(source, blob=Blob(str(path), MAX_FILE_BYTES + 1)), XLA_PROGRAMS)
 
 
 def test_the_limit_on_instructions_is_for_the_whole_file(read, monkeypatch):
@@ -228,11 +233,11 @@ def outcome_of(read, content, collection):
 @pytest.mark.parametrize(
     ("message", "original", "collection"),
     [
-        pytest.param("Module", lambda: chain_module(32), PROGRAMS, id="chain"),
+        pytest.param("Module", lambda: chain_module(32), XLA_PROGRAMS, id="chain"),
         pytest.param("ModuleTuningData", layout_tuning().SerializeToString, "layout-custom", id="layout"),
         pytest.param("TuningData", tile_tuning(1, 2).SerializeToString, "tile-custom", id="tile"),
         *(
-            pytest.param("Module", (XLA_DATA / name).read_bytes, PROGRAMS, id=name, marks=needs_reference_data)
+            pytest.param("Module", (XLA_DATA / name).read_bytes, XLA_PROGRAMS, id=name, marks=needs_reference_data)
             for name in ("programs/by_hand/unoptimized.pb", "programs/sort_gather_scatter/optimized.pb")
         ),
     ],

@@ -2,7 +2,7 @@
 
 import pytest
 
-from graphlake.hlo.collections import PROGRAMS
+from graphlake.hlo.collections import XLA_PROGRAMS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.settings import Source
 from graphlake.sources.scan import scan_sources
@@ -39,7 +39,7 @@ def found_in(dump, *inner):
     sources = [Source(str(path), "train") for path in (dump, *inner)]
     scan = scan_sources(LakeFolder.at(dump.parent / "lake"), sources, [XlaFinder()], 0)
     assert scan.warnings == []
-    return {file.graph_id.rpartition("/")[2] for file in scan.files[PROGRAMS]}
+    return {file.graph_id.rpartition("/")[2] for file in scan.files[XLA_PROGRAMS]}
 
 
 @pytest.mark.parametrize("module", ["module_0001.jit_f", "module_0001.SyncTensorsGraph.1234.cl_77"])

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from graphlake.hlo.collections import PROGRAMS
+from graphlake.hlo.collections import XLA_PROGRAMS
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.settings import Source
 from graphlake.sources.scan import scan_sources
@@ -63,10 +63,10 @@ def test_collections_and_ids(source, scan):
         ("layout-custom", "valid", "xla-random-unet"),
         ("tile-custom", "test", "xla-kernels"),
         ("tile-custom", "valid", "kernels"),
-        (PROGRAMS, "none", "layout-xla-default-valid/bare"),
-        (PROGRAMS, "none", "layout-xla-random-valid/bare"),
-        (PROGRAMS, "none", "run/step"),
-        (PROGRAMS, "none", "test/step"),
+        (XLA_PROGRAMS, "none", "layout-xla-default-valid/bare"),
+        (XLA_PROGRAMS, "none", "layout-xla-random-valid/bare"),
+        (XLA_PROGRAMS, "none", "run/step"),
+        (XLA_PROGRAMS, "none", "test/step"),
     ]
     assert file_id_of("run/step") == file_id_of("run/step/00000000000000ff") == "run/step"
 
@@ -126,7 +126,7 @@ def test_the_log_of_each_device_has_its_own_id(source, scan):
 def test_a_profile_is_judged_by_its_content(source, scan):
     written(source / "host.xplane.pb", small_proto())
     written(source / "idle.xplane.pb", b"\x08\x01")
-    assert keys(scan()) == [(PROGRAMS, "none", "source/host.xplane")]
+    assert keys(scan()) == [(XLA_PROGRAMS, "none", "source/host.xplane")]
 
 
 def test_a_tick_reads_nothing(source, scan, monkeypatch):
@@ -136,7 +136,7 @@ def test_a_tick_reads_nothing(source, scan, monkeypatch):
     monkeypatch.setattr(finding, "_examine", lambda path, content: pytest.fail(f"{path} was read"))
     found = scan(may_read=False)
     assert names(found) == []
-    assert found.unread == {str(proto): (PROGRAMS, "tile-custom", "layout-custom"), str(text): (PROGRAMS,)}
+    assert found.unread == {str(proto): (XLA_PROGRAMS, "tile-custom", "layout-custom"), str(text): (XLA_PROGRAMS,)}
 
 
 def test_what_was_learnt_is_remembered(source, scan, monkeypatch):
@@ -151,8 +151,8 @@ def test_what_was_learnt_is_remembered(source, scan, monkeypatch):
 @pytest.mark.parametrize("kind", ["zip", "tar"])
 def test_an_archive(tmp_path, scan, kind):
     written(tmp_path / "loose/run/step.pb", small_proto())
-    [file] = scan(shutil.make_archive(tmp_path / "modules", kind, tmp_path / "loose")).files[PROGRAMS]
-    [graph], _ = graphs_in(file, PROGRAMS)
+    [file] = scan(shutil.make_archive(tmp_path / "modules", kind, tmp_path / "loose")).files[XLA_PROGRAMS]
+    [graph], _ = graphs_in(file, XLA_PROGRAMS)
     assert (graph.graph_id, graph.module.proto) == ("run/step", small_proto())
 
 
@@ -192,4 +192,4 @@ def test_a_dumps_other_protos_are_known_by_their_content_too(source, scan):
 def test_every_reference_program_is_found(scan):
     programs = XLA_DATA / "programs"
     expected = [*programs.glob("*/*.pb"), *programs.glob("*/*.mlir")]
-    assert sorted(file.path for file in scan(programs).files[PROGRAMS]) == sorted(map(str, expected))
+    assert sorted(file.path for file in scan(programs).files[XLA_PROGRAMS]) == sorted(map(str, expected))

@@ -163,7 +163,7 @@ def test_a_program_has_the_tables_of_a_graph_without_configs(tmp_path):
     filled = {each.name for each in STAGES.public_tables if len(table(lake, each.name))}
     assert filled == {
         *("graphs", "nodes", "edges", "instructions", "operands", "pruned_nodes", "pruned_edges", "removed_nodes"),
-        *("feature_stats", "opcode_stats", "commands", "buffers", "buffer_accesses", "graph_memory"),
+        *("tensors", "feature_stats", "opcode_stats", "commands", "buffers", "buffer_accesses", "graph_memory"),
     }
     assert table(lake, "graphs")["collection", "split", "graph_id", "num_configs"].rows() == [
         ("xla-programs", "none", "model/mlp", 0)

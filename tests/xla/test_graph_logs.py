@@ -5,7 +5,7 @@ import io
 import pytest
 
 from graphlake.errors import BadFileError
-from graphlake.hlo.collections import PROGRAMS
+from graphlake.hlo.collections import XLA_PROGRAMS
 from graphlake.xla import graph_logs
 from graphlake.xla.containers import Container, outline_of
 from graphlake.xla.contents import graphs_in
@@ -42,7 +42,7 @@ def graphs_of(log, encoding="utf-8"):
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda log: graphs_in(source_file(written(tmp_path / "a.hlo", log.encode()), "run/a"), PROGRAMS)
+    return lambda log: graphs_in(source_file(written(tmp_path / "a.hlo", log.encode()), "run/a"), XLA_PROGRAMS)
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r"), ("utf-16", "\r\n")])

@@ -2,11 +2,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from graphlake.hlo.tables import EDGES, GRAPHS, NODE_ROLES
+from graphlake.ir.checks import INSTRUCTION_CHECKS
+from graphlake.ir.tables import EDGES, GRAPHS, INSTRUCTIONS, NODE_ROLES, OPERANDS
 from graphlake.xla.arrays import graph_arrays
-from graphlake.xla.instructions import INSTRUCTION_CHECKS, INSTRUCTIONS, OPERANDS, instruction_columns, operand_columns
 from graphlake.xla.synthetic import write_sample
-from tests.xla.modules import VECTOR, entry_draft, linked, module_in
+from tests.xla.modules import VECTOR, entry_draft, instruction_columns, linked, module_in, operand_columns
 
 
 def test_a_line_comes_from_the_metadata_or_a_stack_frame():

@@ -7,9 +7,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from graphlake.ir.tables import INSTRUCTIONS, OPERANDS
 from graphlake.xla.arrays import graph_arrays
 from graphlake.xla.contents import graphs_in
-from graphlake.xla.instructions import INSTRUCTIONS, OPERANDS, instruction_columns, operand_columns
 from tests.reference import DATA, needs_reference_data
 from tests.xla.modules import (
     REFERENCE_PROTOS,
@@ -17,7 +17,9 @@ from tests.xla.modules import (
     assert_has_arrays,
     dead_names,
     expected_of,
+    instruction_columns,
     module_in,
+    operand_columns,
     short_name,
     source_file,
     stage_of,

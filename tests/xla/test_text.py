@@ -10,10 +10,9 @@ from graphlake.errors import BadFileError, GraphlakeError
 from graphlake.util.release import reader_digest
 from graphlake.xla import jaxlib_process
 from graphlake.xla.containers import Container, language_of
-from graphlake.xla.instructions import instruction_columns
 from tests.lakes import build, only_stages, table
 from tests.reference import needs_reference_data
-from tests.xla.modules import XLA_DATA, assert_has_arrays, module_in, written
+from tests.xla.modules import XLA_DATA, assert_has_arrays, instruction_columns, module_in, written
 
 HLO = b"HloModule m\n\nENTRY main {\n  x = f32[4] parameter(0)\n  ROOT y = f32[4] negate(x)\n}\n"
 

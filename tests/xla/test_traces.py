@@ -6,7 +6,7 @@ import random
 import pytest
 
 from graphlake.errors import BadFileError
-from graphlake.hlo.collections import PROGRAMS
+from graphlake.hlo.collections import XLA_PROGRAMS
 from graphlake.xla import contents, entries, finding
 from graphlake.xla.containers import Container, outline_of
 from graphlake.xla.contents import graphs_in
@@ -41,7 +41,7 @@ def device_plane(size=100):
 @pytest.fixture
 def read(tmp_path):
     def graphs_by_id(content):
-        graphs, warnings = graphs_in(source_file(written(tmp_path / "a.xplane.pb", content), "run/a"), PROGRAMS)
+        graphs, warnings = graphs_in(source_file(written(tmp_path / "a.xplane.pb", content), "run/a"), XLA_PROGRAMS)
         return {graph.graph_id: graph.module for graph in graphs}, warnings
 
     return graphs_by_id

@@ -56,6 +56,10 @@ def _to_version_4(lake: LakeFolder, collection: str, stage: str, manifest: Manif
     if stage in _OPTION_OF_STAGE and manifest.inputs and not options:
         # Version 1 kept the options of all stages together, in the lake's settings.
         options = {name: value for name, value in lake.settings().options.items() if name == _OPTION_OF_STAGE[stage]}
+    if stage == "xla_ingest" and manifest.stage_version == 1:
+        # Its peaks are wrong for GPUs and TPUs. Readers warn of the rows of a file that is pending.
+        shards = [replace(s, notes=s.notes | {"pending": list(s.notes.get("held", ()))}) for s in manifest.shards]
+        manifest = replace(manifest, shards=shards)
     return replace(manifest, tables=tables, options=options, holds=_HOLDINGS.get((collection, stage), ()))
 
 

@@ -1,18 +1,20 @@
 """Writing and checking pruned graphs, whichever source they are from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from graphlake.engine.checks import Check, first_faults
 from graphlake.engine.stage import Task
-from graphlake.hlo.shard_graphs import ShardGraphs
+from graphlake.ir.shard_graphs import ShardGraphs
+from graphlake.ir.tables import EDGES, GRAPH_ID, NODE_ID
 from graphlake.lake.parquet import ShardReader, columns_of
 from graphlake.lake.schema import Column, Table
-from graphlake.util.arrays import Mask, mask_of, offsets_of
-from graphlake.util.columns import numbers
+from graphlake.util.arrays import Ints, Mask, mask_of, offsets_of
+from graphlake.util.columns import labels, numbers
 
 PRUNING_OPTIONS = {"keep_unused_inputs": False}
 REMOVAL_REASONS = ("unreachable", "unused_input")
@@ -33,8 +35,37 @@ def pruned_edges_of(edges: Table, name: str, description: str) -> Table:
     return Table(name, description, edges.key, (*edges.columns, *ends))
 
 
+PRUNED_EDGES = pruned_edges_of(EDGES, "pruned_edges", "The edges between kept nodes.")
+
+REMOVED_NODES = Table(
+    "removed_nodes",
+    "The nodes that pruning removed, and why.",
+    key=("graph_id", "node_id"),
+    columns=(
+        GRAPH_ID,
+        NODE_ID,
+        Column("opcode_name", pa.string(), "As in `nodes`, or for a program without those, its `operation`."),
+        Column("reason", pa.string(), "`unused_input` for a parameter or an input, else `unreachable`."),
+    ),
+)
+
+
+def stored_kept(shard: ShardReader, graphs: ShardGraphs, removed_nodes: Table = REMOVED_NODES) -> Mask:
+    """Mark the nodes of a shard that pruning has kept."""
+    removed = graphs.node_of(graphs.read_own(removed_nodes, removed_nodes.key))
+    return ~mask_of(removed, int(graphs.num_nodes.sum()))
+
+
+def _pruned_ids(graphs: ShardGraphs, kept: Mask) -> Ints:
+    """Number each graph's kept nodes from 0. The others get −1."""
+    kept_before = offsets_of(kept)
+    return np.where(kept, kept_before[:-1] - np.repeat(kept_before[graphs.node_offsets[:-1]], graphs.num_nodes), -1)
+
+
 @dataclass(frozen=True)
 class PrunedTables:
+    """The tables that a pruning stage reads and writes. A shard without rows in `nodes` gets none in `pruned_nodes`."""
+
     graphs: Table
     nodes: Table
     edges: Table
@@ -44,20 +75,25 @@ class PrunedTables:
     used_column: str | None = None
     """Where a node does not need all its edges, the column that marks those it does."""
 
-    def write(self, task: Task, graphs: ShardGraphs, kept: Mask, reasons: pa.Array) -> None:
-        """`kept` has an entry for each node of the shard, and `reasons` one for each that is not kept."""
-        kept_before = offsets_of(kept)
-        pruned_id = kept_before[:-1] - np.repeat(kept_before[graphs.node_offsets[:-1]], graphs.num_nodes)
+    def write(self, task: Task, graphs: ShardGraphs, kept: Mask, removed: Mapping[str, Any]) -> None:
+        """Write a shard's pruned graphs.
 
-        start = 0
+        Args:
+            task: The shard.
+            graphs: Its graphs.
+            kept: An entry for each of its nodes.
+            removed: The columns of `removed_nodes` after its key, for the nodes that are not kept.
+        """
+        pruned_id, start = _pruned_ids(graphs, kept), 0
         for nodes in task.inputs.batches(self.nodes):
-            part = slice(start, start := start + nodes.num_rows)
-            keep = kept[part]
+            part = slice(start, start + nodes.num_rows)
+            keep, start = kept[part], part.stop
             staying = nodes if keep.all() else nodes.filter(keep)
             task.output.write(self.pruned_nodes, columns_of(staying) | {"pruned_id": pruned_id[part][keep]})
-            removed = nodes.select(self.removed_nodes.schema.names[:-1]).filter(~keep)
-            task.output.write(self.removed_nodes, columns_of(removed) | {"reason": reasons[: removed.num_rows]})
-            reasons = reasons[removed.num_rows :]
+
+        graph = np.repeat(np.arange(len(graphs.ids)), graphs.num_nodes)[~kept]
+        key = {"graph_id": labels(graphs.ids, graph), "node_id": np.flatnonzero(~kept) - graphs.node_offsets[graph]}
+        task.output.write(self.removed_nodes, {**key, **removed})
 
         edges = task.inputs.read(self.edges)
         edges = edges.filter(self._needed(edges, graphs, kept))
@@ -72,8 +108,14 @@ class PrunedTables:
             Check(self.removed_nodes, "counts_agree", "Every node is either kept or removed.", self._unaccounted),
         )
 
-    def is_kept(self, shard: ShardReader, graphs: ShardGraphs) -> Mask:
-        return mask_of(graphs.node_of(shard.read(self.pruned_nodes, self.nodes.key)), int(graphs.num_nodes.sum()))
+    def stored_pruned_ids(self, shard: ShardReader, graphs: ShardGraphs) -> Ints:
+        """Return each node's `pruned_id` as the tables have it, or −1 if they have none for it."""
+        if not shard.num_rows(self.nodes):
+            return _pruned_ids(graphs, stored_kept(shard, graphs, self.removed_nodes))
+        nodes = shard.read(self.pruned_nodes, [*self.nodes.key, "pruned_id"])
+        pruned_id = np.full(graphs.num_nodes.sum(), -1)
+        pruned_id[graphs.node_of(nodes)] = numbers(nodes, "pruned_id")
+        return pruned_id
 
     def _needed(self, edges: pa.Table, graphs: ShardGraphs, kept: Mask) -> Mask:
         needed = kept[graphs.node_of(edges, "consumer")]
@@ -83,7 +125,7 @@ class PrunedTables:
 
     def _lost_operands(self, shard: ShardReader) -> Iterator[str]:
         graphs, edges = ShardGraphs(shard, self.graphs), shard.read(self.edges)
-        kept, pruned = self.is_kept(shard, graphs), shard.read(self.pruned_edges, self.edges.key)
+        kept, pruned = self.stored_pruned_ids(shard, graphs) >= 0, shard.read(self.pruned_edges, self.edges.key)
         first_edge = offsets_of(numbers(graphs.rows, "num_edges"))
         has_edge = mask_of(first_edge[graphs.graph_of(pruned)] + numbers(pruned, "edge_id"), edges.num_rows)
         is_lost = self._needed(edges, graphs, kept) & ~(kept[graphs.node_of(edges, "producer")] & has_edge)
@@ -92,9 +134,7 @@ class PrunedTables:
 
     def _misnumbered(self, shard: ShardReader) -> Iterator[str]:
         graphs, edges = ShardGraphs(shard, self.graphs), shard.read(self.pruned_edges)
-        nodes = shard.read(self.pruned_nodes, [*self.nodes.key, "pruned_id"])
-        pruned_id = np.full(graphs.num_nodes.sum(), -1)
-        pruned_id[graphs.node_of(nodes)] = numbers(nodes, "pruned_id")
+        pruned_id = self.stored_pruned_ids(shard, graphs)
         for end in ("consumer", "producer"):
             for row in first_faults(edges, pruned_id[graphs.node_of(edges, end)] != numbers(edges, f"pruned_{end}")):
                 yield (

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,60 +12,77 @@ from graphlake.errors import GraphlakeError
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.computability import Computability, computability
 from graphlake.graph.reach import reach
-from graphlake.hlo.graphs import HloGraphs
-from graphlake.hlo.opcodes import PARAMETER, opcode_names
-from graphlake.hlo.pruning import Anchors, anchors_of
-from graphlake.hlo.soundness import doubts_about
+from graphlake.ir.graphs import ANCHOR_ROLES, ProgramGraphs
+from graphlake.ir.pruning import roles_that_count
 from graphlake.util.arrays import Ints, Mask, mask_of
-from graphlake.util.text import counted, listed
+from graphlake.util.text import counted, listed, printable
 
 _MOST_LISTED = 8
 
 
+class NodeLabel(NamedTuple):
+    """A node as its program's author knows it. The fields are columns of `instructions`."""
+
+    name: str
+    computation: str
+    operation: str
+    shape: str
+    op_name: str | None
+    source_file: str | None
+    source_line: int | None
+
+    @property
+    def source(self) -> str | None:
+        return f"{self.source_file}:{self.source_line}" if self.source_file and self.source_line else self.source_file
+
+
 @dataclass(frozen=True)
 class PrunedGraph:
-    """One whole graph, and what pruning made of it."""
+    """One whole program, and what pruning made of it."""
 
-    hlo: HloGraphs
+    program: ProgramGraphs
     kept: Mask
+    labels: Sequence[NodeLabel] = ()
+    """One for each node, or none at all if the source does not name its nodes."""
 
     @cached_property
-    def anchors(self) -> Anchors:
-        return anchors_of(self.hlo)
+    def anchors(self) -> dict[str, Mask]:
+        """The nodes that are kept for their own sake, by role."""
+        roles = roles_that_count(self.program)
+        return {role: mask_of(roles.named(role).node, self.program.num_nodes) for role in ANCHOR_ROLES}
 
     @cached_property
     def caveats(self) -> list[str]:
         """A sentence if its structure cannot be trusted."""
-        return [f"Its structure cannot be trusted: {doubt}." for doubt in doubts_about(self.hlo).values()]
+        return [f"Its structure cannot be trusted: {doubt}." for doubt in self.program.doubts.values()]
 
     @cached_property
-    def opcode_names(self) -> list[str]:
-        names: list[str] = opcode_names(self.hlo.opcode).to_pylist()
-        return names
+    def operations(self) -> list[str]:
+        """What each node does. A label also knows the operations that the dataset has no number for."""
+        return [label.operation for label in self.labels] or self.program.operations().to_pylist()
 
     def name_of(self, node: int) -> str:
-        return f"{node} ({self.opcode_names[node]})"
+        if not self.labels:
+            return f"{node} ({self.operations[node]})"
+        label = self.labels[node]
+        return printable(f"{node} {label.name} ({', '.join(filter(None, (label.operation, label.source)))})")
 
     def role_of(self, node: int) -> str | None:
-        """Why it is kept for its own sake, if it is."""
-        roles = {
-            "output": self.anchors.output,
-            "side effect": self.anchors.side_effect,
-            "caller of a side effect": self.anchors.calls_side_effect,
-            "configurable node": self.anchors.configurable,
-            "node with a control edge": self.anchors.control,
-            "sharding hint": self.anchors.sharding,
-        }
-        return next((role for role, nodes in roles.items() if nodes[node]), None)
+        """Say why a node is kept for its own sake, if it is."""
+        return next((ANCHOR_ROLES[role] for role, nodes in self.anchors.items() if nodes[node]), None)
 
     def check_has(self, nodes: Sequence[int]) -> None:
         for node in nodes:
-            if not 0 <= node < self.hlo.num_nodes:
-                raise GraphlakeError(f"There is no node {node}: this graph has nodes 0 to {self.hlo.num_nodes - 1}.")
+            if not 0 <= node < self.program.num_nodes:
+                raise GraphlakeError(
+                    f"There is no node {node}: this graph has nodes 0 to {self.program.num_nodes - 1}."
+                )
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """An answer in words, and the nodes that a drawing of it shows."""
+
     lines: list[str]
     """The first is a sentence that stands alone."""
     chain: list[int]
@@ -81,7 +99,7 @@ def explain_node(graph: PrunedGraph, node: int) -> Explanation:
         return Explanation([*_why_removed(graph, node), *graph.caveats], [node])
     if graph.caveats:
         return Explanation([f"{subject} is kept, because this graph is not pruned.", *graph.caveats], [node])
-    needs = reach(graph.hlo.dependencies, graph.anchors.any)
+    needs = reach(graph.program.dependencies, np.logical_or.reduce(list(graph.anchors.values())))
     if not needs.reached[node]:
         return Explanation([f"{subject} is an unused input, kept because of --keep-unused-inputs."], [node])
     chain = needs.way_to(node)
@@ -99,10 +117,10 @@ def explain_node(graph: PrunedGraph, node: int) -> Explanation:
 def explain_without(graph: PrunedGraph, missing: Sequence[int], node: int | None) -> Explanation:
     """The chain that is returned leads to a missing node from `node` if that fails, else from the first failure."""
     graph.check_has([*missing, *([] if node is None else [node])])
-    result = computability(graph.hlo.dependencies, mask_of(np.array(missing), graph.hlo.num_nodes))
-    outputs, blocked = graph.anchors.output, ~result.computable
+    result = computability(graph.program.dependencies, mask_of(np.array(missing), graph.program.num_nodes))
+    outputs, blocked = graph.anchors["output"], ~result.computable
     failed_outputs = np.flatnonzero(outputs & blocked)
-    failed_effects = np.flatnonzero(graph.anchors.side_effect & ~outputs & blocked)
+    failed_effects = np.flatnonzero(graph.anchors["side_effect"] & ~outputs & blocked)
     loss = f"{len(failed_outputs):,} of {counted(int(outputs.sum()), 'output')} cannot be computed"
     verdict = loss if len(failed_outputs) else "every output can still be computed"
     if graph.caveats:  # Its outputs are not known.
@@ -122,15 +140,16 @@ def explain_without(graph: PrunedGraph, missing: Sequence[int], node: int | None
 
 
 def _why_removed(graph: PrunedGraph, node: int) -> Iterator[str]:
-    hlo = graph.hlo
-    reason = "an unused input" if PARAMETER.among(hlo.opcode)[node] else "unreachable"
+    program = graph.program
+    reason = "an unused input" if program.nodes_with("input")[node] else "unreachable"
     yield f"Node {graph.name_of(node)} was removed as {reason}: no output, side effect or configurable node needs it."
-    consumers = Adjacency.of(hlo.num_nodes, hlo.producer, hlo.consumer)
+    consumers = Adjacency.of(program.num_nodes, program.producer, program.consumer)
     if not consumers.degrees[node]:
         yield "Nothing consumes it."
         return
-    yield f"All that consumes it was removed too: {_listed(graph, np.unique(hlo.consumer[hlo.producer == node]))}."
-    dead_ends = reach(consumers, mask_of(np.array([node]), hlo.num_nodes)).reached & (consumers.degrees == 0)
+    removed = np.unique(program.consumer[program.producer == node])
+    yield f"All that consumes it was removed too: {_listed(graph, removed)}."
+    dead_ends = reach(consumers, mask_of(np.array([node]), program.num_nodes)).reached & (consumers.degrees == 0)
     yield f"Its value ends in what nothing consumes: {_listed(graph, np.flatnonzero(dead_ends))}."
 
 
@@ -143,8 +162,8 @@ def _failure(graph: PrunedGraph, result: Computability, noun: str, node: int) ->
     yield f"{subject} lacks {_listed(graph, faults)}:"
     yield from _chain_lines(graph, chain)
     # A program's results are the elements of one tuple, and some of them may not be affected.
-    if graph.opcode_names[node] == "tuple":
-        elements = np.unique(graph.hlo.producer[graph.hlo.consumer == node])
+    if graph.operations[node] == "tuple":
+        elements = np.unique(graph.program.producer[graph.program.consumer == node])
         lost = elements[~result.computable[elements]]
         yield f"  It loses {len(lost):,} of its {counted(len(elements), 'element')}: {_listed(graph, lost)}."
 
@@ -157,8 +176,10 @@ def _faults(result: Computability, node: int) -> tuple[Ints, list[int]]:
 
 
 def _chain_lines(graph: PrunedGraph, chain: list[int]) -> Iterator[str]:
-    hlo = graph.hlo
-    calls = set(zip(hlo.consumer[hlo.is_call].tolist(), hlo.producer[hlo.is_call].tolist(), strict=True))
+    program = graph.program
+    calls = set(
+        zip(program.consumer[program.is_call].tolist(), program.producer[program.is_call].tolist(), strict=True)
+    )
     yield f"  {graph.name_of(chain[0])}"
     for consumer, producer in pairwise(chain):
         yield f"    {'calls' if (consumer, producer) in calls else 'takes'} {graph.name_of(producer)}"

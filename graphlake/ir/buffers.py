@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from graphlake.engine.checks import Check, first_faults
 from graphlake.graph.lifetimes import NEVER, UNKNOWN_BYTES, Access, Memory
-from graphlake.hlo.tables import GRAPH_ID
+from graphlake.ir.tables import GRAPH_ID
 from graphlake.lake.parquet import ShardReader, ShardWriter
 from graphlake.lake.schema import Column, Table
 from graphlake.util.arrays import Ints, offsets_of

@@ -7,8 +7,7 @@ import numpy as np
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.drawing import Arrow, Box, Drawing, Look
 from graphlake.graph.reach import reach
-from graphlake.hlo.explanation import Explanation, PrunedGraph
-from graphlake.hlo.naming import NamedGraph
+from graphlake.ir.explanation import Explanation, PrunedGraph
 from graphlake.util.arrays import mask_of
 
 _HOPS, _MOST_NEIGHBOURS, _LONGEST_CHAIN = 2, 24, 40
@@ -16,16 +15,20 @@ _HOPS, _MOST_NEIGHBOURS, _LONGEST_CHAIN = 2, 24, 40
 
 def illustrate(graph: PrunedGraph, explanation: Explanation) -> Drawing:
     """The chain, and the neighbourhood of its last node. Arrows follow the data, so they run against the edges."""
-    hlo, chain = graph.hlo, explanation.chain[-_LONGEST_CHAIN:]
-    either_way = Adjacency.of(hlo.num_nodes, np.r_[hlo.consumer, hlo.producer], np.r_[hlo.producer, hlo.consumer])
-    hops = reach(either_way, mask_of(np.array(chain[-1:]), hlo.num_nodes)).hops
+    program, chain = graph.program, explanation.chain[-_LONGEST_CHAIN:]
+    either_way = Adjacency.of(
+        program.num_nodes, np.r_[program.consumer, program.producer], np.r_[program.producer, program.consumer]
+    )
+    hops = reach(either_way, mask_of(np.array(chain[-1:]), program.num_nodes)).hops
     near = np.flatnonzero((hops >= 0) & (hops <= _HOPS))
     nearest = near[np.argsort(hops[near], kind="stable")[:_MOST_NEIGHBOURS]]
-    is_shown = mask_of(np.r_[nearest, chain], hlo.num_nodes)
+    is_shown = mask_of(np.r_[nearest, chain], program.num_nodes)
     num_left_out = np.count_nonzero(~is_shown[np.union1d(near, explanation.chain)])
 
     links = set(pairwise(chain))
-    edges = np.c_[hlo.consumer, hlo.producer, hlo.is_call][is_shown[hlo.consumer] & is_shown[hlo.producer]]
+    edges = np.c_[program.consumer, program.producer, program.is_call][
+        is_shown[program.consumer] & is_shown[program.producer]
+    ]
     return Drawing(
         explanation.lines[0] + (f" ({num_left_out:,} more not drawn.)" if num_left_out else ""),
         [_box(graph, explanation, node) for node in np.flatnonzero(is_shown).tolist()],
@@ -46,5 +49,5 @@ def _box(graph: PrunedGraph, explanation: Explanation, node: int) -> Box:
         look = Look.FOCUS if node == explanation.chain[-1] else Look.CHAIN
     else:
         look = Look.PLAIN if graph.kept[node] else Look.REMOVED
-    origin = (graph.labels[node].name, graph.labels[node].source) if isinstance(graph, NamedGraph) else ()
-    return Box(node, (f"{node} {graph.opcode_names[node]}", *filter(None, (*origin, note))), look)
+    origin = (graph.labels[node].name, graph.labels[node].source) if graph.labels else ()
+    return Box(node, (f"{node} {graph.operations[node]}", *filter(None, (*origin, note))), look)

@@ -1,0 +1,36 @@
+"""The size and the text of a tensor's shape."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+MAX_TENSOR_BYTES = 1 << 40
+"""A larger tensor has an unknown size, which keeps every sum within 64 bits."""
+
+Dims = Sequence[int | None] | None
+"""The size of each axis. None stands for an unknown size, or for all of them if the rank is unknown."""
+
+# XLA's names, and those of NumPy and PyTorch, have the bits after the kind: f32, bfloat16, f8e4m3fn, float8_e5m2.
+_SIZED_TYPE = re.compile(r"(?:bf|[cfisu]|b?float|complex|u?int)(\d+)(?:_?e\d+m\d+[a-z0-9]*)?")
+_OTHER_TYPE_BITS = {"pred": 8, "bool": 8, "token": 0}
+
+
+def tensor_bytes(dtype: str | None, dims: Dims) -> int | None:
+    """Return a tensor's size, or None if that is unknown. Elements of fewer than 8 bits are packed."""
+    sizes = [size for size in dims or () if size is not None]
+    if dtype is None or dims is None or len(sizes) < len(dims) or (bits := _element_bits(dtype)) is None:
+        return None
+    size = -(-math.prod(sizes) * bits // 8)
+    return size if size <= MAX_TENSOR_BYTES else None
+
+
+def shape_text(dtype: str | None, dims: Dims) -> str:
+    """Return a shape as XLA prints it, such as `f32[8,4]`, with `?` for what is unknown."""
+    sizes = "..." if dims is None else ",".join("?" if size is None else str(size) for size in dims)
+    return f"{dtype or '?'}[{sizes}]"
+
+
+@lru_cache(maxsize=256)
+def _element_bits(dtype: str) -> int | None:
+    return int(sized[1]) if (sized := _SIZED_TYPE.fullmatch(dtype)) else _OTHER_TYPE_BITS.get(dtype)
