@@ -5,10 +5,12 @@ import re
 import runpy
 import traceback
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from importlib import import_module, metadata
 from types import ModuleType
 
 from graphlake.engine.format import Format
+from graphlake.engine.lake_guard import loading_plugin
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_stage
 from graphlake.engine.stage import Stage
@@ -70,7 +72,8 @@ def file_of(plugin: str | os.PathLike[str]) -> str | None:
 def _stages_of(plugin: Plugin | metadata.EntryPoint) -> list[Stage]:
     name = plugin.value if isinstance(plugin, metadata.EntryPoint) else getattr(plugin, "__name__", plugin)
     try:
-        stages = list(_stages_among(_loaded(plugin)))
+        with loading_plugin() as lakes_read:
+            stages = list(_stages_among(_loaded(plugin)))
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, GraphlakeError) else "".join(traceback.format_exception_only(error)).strip()
         raise GraphlakeError(f"The plugin {name} cannot be loaded: {cause}") from error
@@ -79,6 +82,8 @@ def _stages_of(plugin: Plugin | metadata.EntryPoint) -> list[Stage]:
             f"The plugin {name} declares no table and no format. Decorate a function with @graphlake.graph_table, "
             "@graphlake.table or @graphlake.program_format."
         )
+    if lakes_read:
+        return [replace(stage, code=replace(stage.code, lakes_read=tuple(lakes_read))) for stage in stages]
     return stages
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from graphlake.engine.checks import findings_in
+from graphlake.engine.lake_guard import building
 from graphlake.engine.stage import Shard, Stage, Task
 from graphlake.engine.staging import Staging
 from graphlake.lake.manifest import ShardRecord
@@ -20,16 +21,17 @@ def run_shard(
     Whatever the stage or a check raises is passed on.
     """
     output = ShardWriter(staging.folder, shard.split, shard.name)
-    try:
-        with ShardReader(shard.inputs) as inputs:
-            notes = stage.execute(
-                Task(stage, staging.collection, shard.split, options, shard.payload, inputs, output, holds)
-            )
-        files = output.finish()
-    finally:
-        output.discard()
-    written = {name: [staging.path_of(name, file)] for name, file in files.items()}
-    findings = findings_in({**shard.inputs, **written}, stage.all_checks)
+    with building(staging.lake.root, stage.plugin, stage.code.lakes_read):
+        try:
+            with ShardReader(shard.inputs) as inputs:
+                notes = stage.execute(
+                    Task(stage, staging.collection, shard.split, options, shard.payload, inputs, output, holds)
+                )
+            files = output.finish()
+        finally:
+            output.discard()
+        written = {name: [staging.path_of(name, file)] for name, file in files.items()}
+        findings = findings_in({**shard.inputs, **written}, stage.all_checks)
     # The notes are kept as they will come back from the manifest, so that a record equals its stored self.
     stored_notes = msgspec.json.decode(msgspec.json.encode(notes))
     record = ShardRecord(shard.split, shard.name, fingerprint, files, findings, stored_notes)

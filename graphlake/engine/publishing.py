@@ -53,12 +53,13 @@ def _manifest_of(planner: Planner, build: Build, intact: dict[str, set[FileRecor
     shards = [build.records[fingerprint] for fingerprint in build.shards]
     if isinstance(stage, Format):
         shards = pooled(shards, stage.writes)
-    placeholders, earlier = {}, previous.placeholders if previous and stage.made(previous) else {}
+    placeholders = {}
     for table in stage.writes:
         if any(table.name in shard.files for shard in shards):
             continue
-        if earlier.get(table.name) in intact[table.name]:
-            placeholders[table.name] = earlier[table.name]
+        earlier = previous.placeholders.get(table.name) if previous and previous.has_as_declared(table) else None
+        if earlier in intact[table.name]:
+            placeholders[table.name] = earlier
         else:
             placeholders[table.name] = build.staging.stage_placeholder(table, planner.its_format.usual_split)
     version = version_of(shards)

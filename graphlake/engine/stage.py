@@ -7,8 +7,8 @@ covers all that its rows depend on, so a published shard with the same fingerpri
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from graphlake.engine.checks import Check, unique_key
@@ -75,13 +75,6 @@ def shard_of(name: str, parts: list[StoredShard], tables: Sequence[Table]) -> Sh
 def per_pool(planning: Planning) -> list[Shard]:
     """Plan one shard for each pool of small source shards, and one for each large source shard."""
     return planning.gather(lambda stored: stored.pool)
-
-
-def per_shard(planning: Planning) -> list[Shard]:
-    """Plan one shard for each source shard, for dear work that should not be redone for others in its pool."""
-    contents = partial(planning.state.contents, planning.collection)
-    shards = planning.gather(lambda stored: stored.name)
-    return [replace(shard, identity=contents(shard.payload[0])) for shard in shards]
 
 
 def per_split(planning: Planning) -> list[Shard]:

@@ -224,7 +224,9 @@ class LakeState:
         manifests, stages = self.manifests(collection), [self.writer_of(collection, table) or ""]
         for stage in stages:
             stages += manifests[stage].inputs if stage in manifests else ()
-        return digest_of([(found.stage_version, found.options) for found in map(manifests.get, stages) if found])
+        return digest_of(
+            [(found.stage_version, found.options, found.code) for found in map(manifests.get, stages) if found]
+        )
 
     def contents(self, collection: str, shard: StoredShard) -> dict[str, str]:
         """By table, what tells a shard's rows from others. For a pool's file, that is not its digest."""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, get_args
 
+from graphlake.engine.lake_guard import note_reading
 from graphlake.errors import GraphlakeError, LakeChangedError, require_choice, require_extra
 from graphlake.graph.neighbourhood import Neighbourhood
 from graphlake.hlo.collections import FEATURES, config_kind, in_usual_order
@@ -32,7 +33,15 @@ class Lake:
     """A lake to read. It takes no lock, and needs no permission to write."""
 
     def __init__(self, path: str | os.PathLike[str], snapshot: str | None = None) -> None:
-        """snapshot: the name that `graphlake snapshot` gave to a version. Without it, the live lake."""
+        """Open a lake.
+
+        Args:
+            path: The lake's folder, or its `s3://` URL.
+            snapshot: The name that `graphlake snapshot` gave to a version. Without it, the live lake.
+
+        Raises:
+            GraphlakeError: If there is no such lake or snapshot, or a newer release wrote it.
+        """
         self._folder = lake_to_read(path, snapshot)
         self._pinned: LakeState | None = None
 
@@ -42,13 +51,13 @@ class Lake:
     def pin(self) -> Self:
         """The lake as it is now: every table and dataset of the result is from this version, or raises."""
         pinned = copy.copy(self)
-        pinned._pinned = self._pinned or LakeState.of_one_moment(self._folder)
+        pinned._pinned = self._state_of_one_moment()
         return pinned
 
     @property
     def version(self) -> str:
         """A digest of all its tables' content."""
-        return (self._pinned or LakeState.of_one_moment(self._folder)).version
+        return (self._state_of_one_moment()).version
 
     def splits(self) -> dict[str, list[str]]:
         """The splits that hold graphs, for each collection that `dataset` can read."""
@@ -79,7 +88,7 @@ class Lake:
         require_extra("sql", "duckdb", "fsspec")
         from graphlake.reader.database import connect
 
-        return connect(self._pinned or LakeState.of_one_moment(self._folder))
+        return connect(self._state_of_one_moment())
 
     def dataset(
         self,
@@ -135,7 +144,12 @@ class Lake:
         return Dataset(collections, splits, recipe, places)
 
     def _state(self) -> LakeState:
+        note_reading(self._folder.root)
         return self._pinned or LakeState(self._folder)
+
+    def _state_of_one_moment(self) -> LakeState:
+        note_reading(self._folder.root)
+        return self._pinned or LakeState.of_one_moment(self._folder)
 
 
 def _splits_in(state: LakeState) -> dict[str, list[str]]:
