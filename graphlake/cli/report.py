@@ -2,7 +2,14 @@
 
 import click
 
-from graphlake.cli.options import LocalPath, graph_collection_option, lake_option, snapshot_option, split_option
+from graphlake.cli.options import (
+    LocalPath,
+    graph_collection_option,
+    lake_option,
+    plugins_option,
+    snapshot_option,
+    split_option,
+)
 from graphlake.cli.outputs import PAGE, require_outside_tables, require_replaceable
 from graphlake.errors import require_extra
 from graphlake.util.text import printable
@@ -17,8 +24,15 @@ from graphlake.util.text import printable
 @split_option
 @lake_option
 @snapshot_option
+@plugins_option
 def report(
-    out: str, graph_id: str | None, collection: str | None, split: str | None, lake: str, snapshot: str | None
+    out: str,
+    graph_id: str | None,
+    collection: str | None,
+    split: str | None,
+    lake: str,
+    snapshot: str | None,
+    plugins: tuple[str, ...],
 ) -> None:
     """Write a page of plots and tables about the lake, or one graph, that opens offline."""
     from graphlake.cli.terminal import print_warnings
@@ -33,7 +47,7 @@ def report(
 
     if graph_id is None and (collection or split):
         raise click.UsageError("--collection and --split choose among graphs with one id, so they need --graph.")
-    pinned, registry, out = LakeState.of_one_moment(lake_to_read(lake, snapshot)), load_registry(), absolute(out)
+    pinned, registry, out = LakeState.of_one_moment(lake_to_read(lake, snapshot)), load_registry(plugins), absolute(out)
     require_regular_file(out)
     require_outside_tables(pinned, out)
     require_replaceable(native(out), PAGE)

@@ -33,7 +33,10 @@ SIZE_FEATURES = ("shape_dimensions_product", *_DIMENSION_FEATURES, *_TYPE_FEATUR
 
 
 def tensors_of(graphs: ProgramGraphs, nodes: pa.Table) -> Tensors:
-    """Give each node one tensor, whose size is taken from the SIZE_FEATURES in `nodes`."""
+    """Give each node one tensor, whose size is taken from the SIZE_FEATURES in `nodes`.
+
+    A call edge reads nothing, because the caller has a buffer for the result.
+    """
     is_output, is_view = graphs.nodes_with("output"), ALIASES.among(graphs.opcode)
     members, roots = memberships(graphs)
     consumer, producer = graphs.consumer[~graphs.is_call], graphs.producer[~graphs.is_call]

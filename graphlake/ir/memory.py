@@ -1,7 +1,7 @@
 """An estimate of the memory that pruned programs need, before fusion and padding.
 
 Each node is one command. A tensor has a buffer from the command that computes it until the last use of it or of any
-view of it. A call edge puts the called computation first, and reads nothing.
+view of it. A called computation runs once, before its caller.
 """
 
 from collections.abc import Sequence

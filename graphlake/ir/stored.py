@@ -8,9 +8,9 @@ from graphlake.ir.graphs import ALWAYS, ROLES, ProgramGraphs, Roles
 from graphlake.ir.memory import Tensors
 from graphlake.ir.shapes import shape_text
 from graphlake.ir.shard_graphs import ShardGraphs
-from graphlake.ir.tables import EDGES, INSTRUCTIONS, NODE_ROLES, OPERANDS, TENSORS
+from graphlake.ir.tables import EDGE_KINDS, EDGES, INSTRUCTIONS, NODE_ROLES, OPERANDS, TENSORS
 from graphlake.lake.parquet import ShardReader
-from graphlake.util.arrays import Ints, Mask, mask_of, offsets_of
+from graphlake.util.arrays import Ints, Mask, mask_of, offsets_of, positions_within
 from graphlake.util.columns import label_positions, numbers, texts
 
 
@@ -42,7 +42,8 @@ def stored_tensors(shard: ShardReader, graphs: ShardGraphs, programs: ProgramGra
     """Read the tensors of the kept nodes from `tensors` and `operands`, numbered as in `programs.keeping(kept)`."""
     number, rows, uses = offsets_of(kept), shard.read(TENSORS), shard.read(OPERANDS)
     rows = rows.filter(kept[graphs.node_of(rows)])
-    uses = uses.filter(kept[graphs.node_of(uses)]).drop_null()
+    uses = uses.filter(kept[graphs.node_of(uses)])
+    operands, calls = (uses.filter(label_positions(uses, "kind", [kind]) == 0) for kind in EDGE_KINDS)
     node = graphs.node_of(rows)
     first_tensor = offsets_of(np.bincount(node, minlength=len(kept)))
 
@@ -50,6 +51,11 @@ def stored_tensors(shard: ShardReader, graphs: ShardGraphs, programs: ProgramGra
         tensors: Ints = first_tensor[graphs.node_of(table, node_column)] + numbers(table, position_column)
         return tensors
 
+    # A caller reads all the tensors of each root that it calls.
+    called = graphs.node_of(calls, "producer")
+    counts = np.diff(first_tensor)[called]
+    readers = np.concatenate([graphs.node_of(operands), np.repeat(graphs.node_of(calls), counts)])
+    of_calls = np.repeat(first_tensor[called], counts) + positions_within(counts)
     is_view = rows["base_node_id"].is_valid().to_numpy()
     inputs = programs.roles.named("input")
     is_input = mask_of(inputs.node[inputs.root == ALWAYS], len(kept))[node]
@@ -57,7 +63,7 @@ def stored_tensors(shard: ShardReader, graphs: ShardGraphs, programs: ProgramGra
         node=number[node],
         bytes=rows["bytes"].fill_null(UNKNOWN_BYTES).to_numpy(),
         shape=pa.array(map(shape_text, texts(rows, "dtype"), rows["dims"].to_pylist()), pa.string()),
-        uses=(number[graphs.node_of(uses)], tensors_named(uses, "producer", "result")),
+        uses=(number[readers], np.concatenate([tensors_named(operands, "producer", "result"), of_calls])),
         is_view=is_view,
         bases=(np.flatnonzero(is_view), tensors_named(rows.filter(is_view), "base_node_id", "base_position")),
         is_input=is_input,

@@ -47,7 +47,9 @@ def lake_page(state: LakeState, registry: Registry) -> Page:
     if not collections:
         summary.warnings.append("This lake holds no graphs yet. Add some with: graphlake run SOURCE")
     if unknown := [name for name in state.collections if name not in registry.collections]:
-        summary.warnings.append(f"Left out, because the plugin of their format is not loaded: {', '.join(unknown)}.")
+        summary.warnings.append(
+            f"Left out, because the plugin of their format is not loaded: {', '.join(unknown)}. Give it with --plugin."
+        )
     if len(collections) > 1:
         headings = ["Graphs", *map(str.title, SPLITS), "Nodes", "Configs", "Flagged graphs", "Rejected files"]
         rows = [[each.name, *(each.totals[heading] or None for heading in headings)] for each in collections]

@@ -12,18 +12,24 @@ from tests.pipelines.deployment import COLLECTIONS, TABLES
 
 LINEAGE = {
     "tpugraphs_files nnet3_files xla_files": ("sources", ""),
-    "graphs nodes edges tile_configs layout_configs layout_choices instructions operands": (
+    "graphs nodes edges tile_configs layout_configs layout_choices instructions operands tensors": (
         "ingest",
         "tpugraphs_files xla_files",
     ),
     "rejected_files": ("ingest", "graphs nnet3_files nnet3_graphs tpugraphs_files xla_files"),
-    "pruned_nodes pruned_edges removed_nodes": ("pruning", "edges graphs layout_choices nodes"),
-    "feature_stats opcode_stats": ("statistics", "graphs layout_choices nodes pruned_nodes tile_configs"),
+    "pruned_nodes pruned_edges removed_nodes": ("pruning", "edges graphs instructions layout_choices nodes"),
+    "feature_stats opcode_stats": (
+        "statistics",
+        "graphs instructions layout_choices nodes pruned_nodes removed_nodes tile_configs",
+    ),
     "runtime_stats": ("statistics", "graphs layout_configs tile_configs"),
     "nnet3_graphs nnet3_nodes nnet3_edges": ("nnet3", "nnet3_files"),
     "nnet3_pruned_nodes nnet3_pruned_edges nnet3_removed_nodes": ("nnet3", "nnet3_edges nnet3_graphs nnet3_nodes"),
-    "commands buffers buffer_accesses graph_memory": ("analysis", "graphs nnet3_graphs pruned_edges pruned_nodes"),
-    "focus_stats normalizers": ("training", "commands edges feature_stats graphs layout_choices nodes pruned_nodes"),
+    "commands buffers buffer_accesses graph_memory": (
+        "analysis",
+        "edges graphs instructions nnet3_graphs operands pruned_edges pruned_nodes removed_nodes tensors",
+    ),
+    "focus_stats normalizers": ("training", "commands edges feature_stats graphs layout_choices nodes removed_nodes"),
     "graph_quality": (
         "training",
         "feature_stats graphs layout_configs opcode_stats pruned_edges pruned_nodes runtime_stats tile_configs",
@@ -170,7 +176,7 @@ def test_executing_checks_runs_them_and_builds_nothing(site, materialize, monkey
         return {(each.check_name, each.partition): each.description for each in evaluations if not each.passed}
 
     assert failures() == {}
-    monkeypatch.setattr("graphlake.hlo.checks.first_faults", lambda rows, _: rows.slice(0, 1).to_pylist())
+    monkeypatch.setattr("graphlake.ir.checks.first_faults", lambda rows, _: rows.slice(0, 1).to_pylist())
     assert failures().keys() == {("point_at_nodes", None), ("point_at_nodes", "layout-custom")}
     next(site.lake.glob("edges/*/*/*.parquet")).write_text("damaged")
     assert ".parquet is damaged" in failures()["unique_key", "layout-custom"]

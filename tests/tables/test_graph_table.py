@@ -20,7 +20,7 @@ from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import CORE, build, graphlake, parquet_files, save, table
 from tests.test_docs import blocks
 
-[DEGREES] = blocks("docs/extending.md", "python")
+DEGREES, _ = blocks("docs/extending.md", "python")
 SIZE = Column("size", pa.int32(), "A number.")
 
 

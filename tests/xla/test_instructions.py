@@ -3,8 +3,11 @@ import pyarrow as pa
 import pytest
 
 from graphlake.ir.checks import INSTRUCTION_CHECKS
-from graphlake.ir.tables import EDGES, GRAPHS, INSTRUCTIONS, NODE_ROLES, OPERANDS
+from graphlake.ir.tables import EDGES, GRAPHS, INSTRUCTIONS, NODE_ROLES, OPERANDS, TENSORS
 from graphlake.xla.arrays import graph_arrays
+from graphlake.xla.drafting import array_shape, tuple_shape
+from graphlake.xla.instructions import program_columns
+from graphlake.xla.sizes import TOKEN
 from graphlake.xla.synthetic import write_sample
 from tests.xla.modules import VECTOR, entry_draft, instruction_columns, linked, module_in, operand_columns
 
@@ -60,6 +63,7 @@ def shard(tmp_path):
             NODE_ROLES.name: pa.table({"graph_id": ["g"]}),
             EDGES.name: EDGES.rows(edges),
             INSTRUCTIONS.name: INSTRUCTIONS.rows(instruction_columns("g", module)),
+            TENSORS.name: program_columns(module, np.empty(0, int)).tables("g")[2],
             OPERANDS.name: OPERANDS.rows(operand_columns("g", module)),
         }
     )
@@ -74,19 +78,34 @@ def test_the_checks_pass_what_is_written(shard):
 
 
 @pytest.mark.parametrize(
-    ("table", "finding"),
+    ("table", "findings"),
     [
-        ("instructions", "g: it has 21 nodes, but 20 instructions"),
-        ("operands", "g: edge 0 is no operand of node 2"),
-        ("edges", "g: node 2 uses 0, but has no such operand edge"),
+        ("instructions", ["g: it has 21 nodes, but 20 instructions", "g: node 0 has a tensor, but no instruction"]),
+        ("operands", ["g: edge 0 is no operand of node 2"]),
+        ("edges", ["g: node 2 uses 0, but has no such operand edge"]),
     ],
 )
-def test_the_checks_find_a_lost_row(shard, table, finding):
+def test_the_checks_find_a_lost_row(shard, table, findings):
     shard[table] = shard[table].slice(1)
-    assert findings_of(shard) == [finding]
+    assert findings_of(shard) == findings
 
 
 def test_the_checks_find_an_instruction_that_is_no_node(shard):
     rows = shard["instructions"]
     shard["instructions"] = rows.set_column(1, "node_id", pa.array(np.arange(rows.num_rows) + 1))
-    assert findings_of(shard) == ["g: instruction 21 is no node"]
+    assert findings_of(shard) == ["g: instruction 21 is no node", "g: node 0 has a tensor, but no instruction"]
+
+
+def test_tensors_are_the_arrays_of_each_result():
+    draft, x = entry_draft()
+    nested = tuple_shape(VECTOR, tuple_shape(array_shape(2, 3), {"element_type": TOKEN}))
+    draft.add("custom-call", nested, x)
+    tensors = program_columns(linked(draft), np.empty(0, int)).tables("g")[2]
+    assert tensors.select(["node_id", "position", "dtype", "dims", "bytes", "is_output"]).to_pydict() == {
+        "node_id": [0, 1, 1],
+        "position": [0, 0, 1],
+        "dtype": ["f32"] * 3,
+        "dims": [[4], [4], [2, 3]],
+        "bytes": [16, 16, 24],
+        "is_output": [False, True, True],
+    }
