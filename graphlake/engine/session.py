@@ -151,14 +151,15 @@ class Session:
             self._observer.warn(f"{len(warnings) - _MOST_WARNINGS:,} more files have such warnings.")
 
     def _update_related(self, stage: Stage, collection: str) -> None:
-        """Build the stage again in the collections that must agree with this one, unless their own run is to come."""
+        """Build the stage and its readers again in the collections that must agree, unless their own run is to come."""
         for related in stage.related_collections(collection):
             planner = self.update_plan.planner(related)
-            if related == collection or stage not in planner.stage_graph.stages or not planner.manifest(stage):
+            if related == collection or stage not in planner.stage_graph.stages:
                 continue
-            has_inputs = all(map(planner.is_usable, planner.stage_graph.upstream_of(stage)))
-            if has_inputs and self.scheduler.is_ready(stage, related) and not planner.plan(stage).is_current:
-                self.scheduler.finish(stage, related)
+            for each in filter(planner.manifest, [stage, *planner.stage_graph.downstream_of(stage)]):
+                has_inputs = all(map(planner.is_usable, planner.stage_graph.upstream_of(each)))
+                if has_inputs and self.scheduler.is_ready(each, related) and not planner.plan(each).is_current:
+                    self.scheduler.finish(each, related)
 
     def _to_report(self, collection: str, stages: list[Stage]) -> Due:
         """Yield the stages. After one of them has failed, yield those of the rest that do not depend on it."""

@@ -118,7 +118,7 @@ class Stage:
     options: Mapping[str, object] = field(default_factory=dict)
     """The options that it depends on, with their defaults."""
     related_collections: Callable[[str], Sequence[str]] = lambda collection: ()
-    """Given a collection, it names those whose manifests the plan looks at too. Nothing may read such a stage."""
+    """Given a collection, it names those whose manifests the plan looks at too."""
     checks: tuple[Check, ...] = ()
     plots: tuple[Plot, ...] = ()
     group: str = "plugins"
