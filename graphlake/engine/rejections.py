@@ -1,4 +1,4 @@
-"""The list of files that cannot be used, from every stage that reads sources."""
+"""The table `rejected_files`, which lists the files that the scan or a format's ingest could not use."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -47,6 +47,7 @@ def _rejected(shard: ShardReader) -> Iterator[str]:
 
 
 def rejections_stage(formats: Iterable[Format]) -> Stage:
+    """Return the stage that gathers the rejections of these formats."""
     return Stage(
         name="rejections",
         description="The files that could not be used, and why.",
@@ -62,6 +63,7 @@ def rejections_stage(formats: Iterable[Format]) -> Stage:
 
 
 def rejections_in(state: LakeState, collection: str) -> list[Rejection]:
+    """List a collection's published rejections. They come from the manifest, so no table is read."""
     manifest = state.manifest_of(collection, REJECTED_FILES.name)
     shards = manifest.shards if manifest else []
     return [rejection for shard in shards for rejection in msgspec.convert(shard.notes, list[Rejection])]

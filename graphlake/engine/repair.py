@@ -20,9 +20,10 @@ Warn = Callable[[str], None]
 
 
 def unmigrated(lake: LakeFolder) -> LakeState:
-    """The lake for a command that holds its lock but only reads. One of an earlier format is left as it is.
+    """Open a lake for a command that holds its lock but only reads. A lake of an earlier format is left as it is.
 
-    Raises GraphlakeError if a run on such a lake was killed while it published, since finishing that would migrate it.
+    Raises:
+        GraphlakeError: A run on such a lake was killed while it published, and finishing that would migrate it.
     """
     if lake.format_version() == FORMAT_VERSION:
         return settled(lake)
@@ -35,7 +36,10 @@ def unmigrated(lake: LakeFolder) -> LakeState:
 
 
 def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> LakeState:
-    """As `settled`, with what was damaged or lost of the bookkeeping made anew, and no stray file in a table."""
+    """Open a lake for a run, which holds its lock. Each repair is reported through `warn`.
+
+    The lake is migrated, publications are finished, damaged or lost records are made anew, and strays are moved away.
+    """
     while True:
         try:
             state = settled(lake)
@@ -62,7 +66,7 @@ def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> LakeState:
 
 
 def collections_without_record(state: LakeState, registry: Registry, strays: list[str]) -> list[str]:
-    """Those that have no ingest manifest, although other manifests or files show that they were ingested."""
+    """List the collections that have no ingest manifest, although other manifests or files show an ingest."""
 
     def has_traces(collection: str, stage: Format) -> bool:
         folders = tuple(f"{state.lake.collection_folder(table, collection)}/" for table in stage.writes)
@@ -77,7 +81,7 @@ def collections_without_record(state: LakeState, registry: Registry, strays: lis
 
 
 def held_versions(manifest: Manifest | None) -> dict[Key, str]:
-    """Of each file that has rows in the tables, or set aside."""
+    """Return the version of each source file that has rows in the tables or in quarantine, by its key."""
     return {
         (split, graph_id): version
         for split, notes in notes_in(manifest)
@@ -87,7 +91,10 @@ def held_versions(manifest: Manifest | None) -> dict[Key, str]:
 
 
 def stored_catalog(state: LakeState, stage: Format, collection: str) -> Catalog:
-    """With an entry for every file that has rows, whatever has become of the catalog: only a decision deletes."""
+    """Return a collection's catalog, with an entry for every file that has rows.
+
+    So the loss of a catalog deletes no rows: only the user does that.
+    """
     catalog = load_catalog(state.lake, collection) or Catalog(refused=rejections_in(state, collection))
     manifest = state.manifest_of(collection, stage.graphs.name)
     held = held_versions(manifest)

@@ -13,7 +13,7 @@ from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord
 from graphlake.lake.migrations.files import migrate_files
 from graphlake.lake.migrations.manifests import migrate
 from graphlake.lake.parquet import ShardWriter
-from graphlake.lake.replacing import remove_folder, replace_folder
+from graphlake.lake.replacing import remove_folder, remove_leftovers, replace_folder
 from graphlake.lake.schema import Table
 from graphlake.lake.state import LakeState, StoredFile
 from graphlake.util.digest import digest_of
@@ -75,14 +75,13 @@ class Staging:
             live, staged = self.lake.collection_folder(table, self.collection), f"{self.folder}/{table.name}"
             names = [file.name for file in manifest.files(table.name)]
             if table.name in staged_tables or storage.walk(live).files.keys() != {f"{live}/{name}" for name in names}:
-                leftovers.append(replace_folder(storage, live, names, staged, f"{scratch}/{table.name}"))
+                leftovers += replace_folder(storage, live, names, staged, f"{scratch}/{table.name}")
         previous = published.pop(self.stage_name, None)
         for stage, other in published.items():
             if taken := other.tables.keys() & manifest.tables.keys():
                 state.save(self.collection, stage, other.without(taken))
         state.save(self.collection, self.stage_name, manifest)
-        for of_table in leftovers:
-            of_table.remove(storage)
+        remove_leftovers(storage, leftovers)
         dropped = [table for name, table in previous.tables.items() if name not in manifest.tables] if previous else []
         for table in dropped:
             remove_folder(storage, self.lake.collection_folder(table, self.collection), f"{scratch}/{table.name}")

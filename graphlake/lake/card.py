@@ -48,7 +48,12 @@ Holdings = dict[str, dict[str, list[StoredFile]]]
 
 
 def renew_card(state: LakeState, declared: Iterable[Table] = ()) -> None:
-    """The caller holds the lock. Knowing the tables spares opening a file of each for its description."""
+    """Write the dataset card and its configs, if they have changed. The caller holds the lock.
+
+    Args:
+        state: The lake.
+        declared: The tables that are known. Any other has its description read from one of its files.
+    """
     if not state.collections:
         return
     holdings = _holdings(state)
@@ -56,7 +61,7 @@ def renew_card(state: LakeState, declared: Iterable[Table] = ()) -> None:
     _renew_configs(state.lake, "\n".join([_CONFIGS_HEADING, *configs, ""]))
     try:
         present = _read(state.lake, _NAME)
-    except (IsADirectoryError, PermissionError):  # Somebody's, then.
+    except (IsADirectoryError, PermissionError):  # Then somebody else has put it there.
         return
     if present is None or present == _marked(present[: -len(_marked(""))]):
         descriptions = {table.name: table.description for table in declared}
@@ -102,7 +107,7 @@ def _holdings(state: LakeState) -> Holdings:
 
 
 def _configs(holdings: Holdings) -> Iterator[str]:
-    """Names are written as JSON, which is also YAML."""
+    """Yield the lines of the configs. Names are written as JSON, which is also YAML."""
     yield "configs:" if any(holdings.values()) else "configs: []"
     for table, by_collection in holdings.items():
         for collection, files in by_collection.items():

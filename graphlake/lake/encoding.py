@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 DELTA = "DELTA_BINARY_PACKED"
 _LIST_SUFFIX = ".list.element"
@@ -26,24 +25,12 @@ class Encoding:
     delta: frozenset[str]
     statistics: frozenset[str]
 
-    @classmethod
-    def of_file(cls, metadata: pq.FileMetaData) -> Self:
-        """Read the choices from a file that has rows."""
-        group = metadata.row_group(0)
-        chunks = [group.column(number) for number in range(group.num_columns)]
-        return cls(
-            compression=chunks[0].compression,
-            dictionary=frozenset(chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page),
-            delta=frozenset(chunk.path_in_schema for chunk in chunks if DELTA in chunk.encodings),
-            statistics=frozenset(chunk.path_in_schema for chunk in chunks if chunk.is_stats_set),
-        )
-
     def delta_columns(self, schema: pa.Schema) -> list[str]:
-        """The names of the schema's columns that are delta-encoded."""
+        """Return the names of the schema's columns that are delta-encoded."""
         return [field.name for field in schema if path_of(field.name, field.type) in self.delta]
 
     def safe_for(self, row_groups: Iterable[pa.Table]) -> Self:
-        """This encoding, but plain for each column that some reader would get wrong as differences."""
+        """Return this encoding, but plain for each column that some reader would get wrong as differences."""
         unsafe = {
             path_of(name, rows[name].type)
             for rows in row_groups
@@ -54,11 +41,15 @@ class Encoding:
 
 
 def path_of(name: str, data_type: pa.DataType) -> str:
+    """Return a column's path in Parquet."""
     return name + _LIST_SUFFIX if pa.types.is_list(data_type) else name
 
 
 def _suits_delta(column: pa.ChunkedArray) -> bool:
-    """Whether the differences are narrow, and every page has a value: on one without, fastparquet corrupts memory."""
+    """Return whether the differences are narrow and every page has a value.
+
+    On a page without one, fastparquet corrupts memory.
+    """
     if pa.types.is_list(column.type):
         # Lists can take several pages, so each of them must have a value. Any other column takes one page.
         lists = [chunk for chunk in column.chunks if len(chunk)]

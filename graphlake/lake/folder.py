@@ -1,4 +1,8 @@
-"""Where everything is in a lake, and its format version."""
+"""Where everything lies in a lake, and the lake's format version.
+
+Each public table has a folder at the lake's root. The *bookkeeping*, which is all else that a run keeps, is private and
+lies in `_graphlake/`. Most of it is *records*: JSON files with a checksum.
+"""
 
 import os
 import posixpath
@@ -31,21 +35,22 @@ T = TypeVar("T")
 class DamagedRecordError(GraphlakeError):
     """A JSON file under `_graphlake/` is not as it was written. A run moves it away and rebuilds it."""
 
-    def __init__(self, message: str, path: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, path: str, cause: Exception) -> None:
+        super().__init__(path, cause)
         self.path = path
 
-    @classmethod
-    def of(cls, path: str, cause: Exception) -> Self:
-        return cls(f"{path} is damaged ({cause}). To rebuild it: graphlake run", path)
+    def __str__(self) -> str:
+        return f"{self.path} is damaged ({self.args[1]}). To rebuild it: graphlake run"
 
 
 class _FormatFile(msgspec.Struct):
+    """The content of `format.json`."""
+
     version: int
 
 
 class SnapshotRecord(msgspec.Struct):
-    """The record of a named snapshot. It is written last and deleted first, so a snapshot that has one is whole."""
+    """The record of a snapshot. It is written last and deleted first, so a snapshot that has one is whole."""
 
     taken: datetime
     version: str
@@ -53,11 +58,17 @@ class SnapshotRecord(msgspec.Struct):
 
 @dataclass(frozen=True)
 class LakeFolder:
+    """The place of a lake, on a disk or on S3. It knows the lake's paths, and loads and saves its records."""
+
     root: str
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> Self:
-        """A lake that this release can read, or a place where one can be made."""
+        """Return the lake at a path, or the place where one can be made.
+
+        Raises:
+            GraphlakeError: The path holds something else, or a lake of a newer release.
+        """
         lake = cls(absolute(path))
         try:
             others = sorted(set(lake.storage.children(lake.root)) - IGNORED_NAMES - {BOOKKEEPING})
@@ -72,6 +83,7 @@ class LakeFolder:
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> Self:
+        """Return the lake at a path. Raises GraphlakeError as `at` does, and also if there is no lake."""
         lake = cls.at(path)
         if not lake.exists:
             raise GraphlakeError(f"There is no lake at {lake.root}. Make one with: graphlake run SOURCE --lake DIR")
@@ -79,9 +91,10 @@ class LakeFolder:
 
     @property
     def live(self) -> Self:
-        """The lake that it is a named snapshot of, or else itself."""
+        """The lake that this folder is a snapshot of, or else this folder itself."""
         outer, folder = posixpath.split(posixpath.dirname(self.storage.resolve(self.root)))
-        return lake if folder == SNAPSHOTS and (lake := type(self)(outer)).exists else self
+        around = type(self)(outer)
+        return around if folder == SNAPSHOTS and around.exists else self
 
     @property
     def storage(self) -> Storage:
@@ -89,10 +102,11 @@ class LakeFolder:
 
     @property
     def exists(self) -> bool:
-        """Any of these tells a lake, so that it survives the loss of the others."""
+        """Whether a lake is here. Any one of three records shows that, so a lake survives the loss of the others."""
         return not {"format.json", "settings.json", "manifests"}.isdisjoint(self.storage.children(self.private()))
 
     def format_version(self) -> int | None:
+        """Return the version in `format.json`, or None if there is none. Raises GraphlakeError if it is damaged."""
         try:
             stored = self.load("format.json", _FormatFile)
         except DamagedRecordError as error:  # It may be a newer release's, so a person decides.
@@ -103,6 +117,7 @@ class LakeFolder:
         self.save("format.json", _FormatFile(version), with_checksum=False)
 
     def require_readable(self, version: int) -> None:
+        """Raise GraphlakeError if a format version is newer than this release."""
         if version > FORMAT_VERSION:
             raise GraphlakeError(
                 f"{self.root} has format version {version}, written by a newer graphlake; "
@@ -110,7 +125,11 @@ class LakeFolder:
             )
 
     def lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
-        """Held by whoever changes the lake."""
+        """Return the lock that whoever changes the lake holds. `on_wait` is called if another holder has it.
+
+        Raises:
+            GraphlakeError: This folder is a snapshot.
+        """
         if (live := self.live) is not self:
             raise GraphlakeError(
                 f"{self.root} is a snapshot, which never changes. Use the lake {live.root}, or a copy of this folder."
@@ -118,10 +137,11 @@ class LakeFolder:
         return self.storage.lock(self.private("lock"), on_wait, self.root)
 
     def private(self, name: str = "") -> str:
+        """Return the path of `_graphlake/<name>`."""
         return f"{self.root}/{BOOKKEEPING}/{name}".removesuffix("/")
 
     def local(self, name: str) -> str:
-        """A private place on this machine, for what only works on a real file system."""
+        """Return a private path on this machine, for what only works on a real file system."""
         return f"{self.storage.local_folder(self.root)}/{BOOKKEEPING}/{name}"
 
     def table_folder(self, table: Table | TableRecord) -> str:
@@ -145,6 +165,7 @@ class LakeFolder:
         return [(collection, stage) for *_, collection, stage, name in paths if name == "commit.json"]
 
     def snapshot_record(self) -> SnapshotRecord | None:
+        """Return the record that makes this folder a whole snapshot, if it has one."""
         return self.load(SNAPSHOT_RECORD, SnapshotRecord)
 
     def settings(self) -> LakeSettings:
@@ -155,13 +176,19 @@ class LakeFolder:
             self.save("settings.json", settings, with_checksum=False)
 
     def load(self, name: str, record_type: type[T]) -> T | None:
+        """Read the record `_graphlake/<name>`. Return None if it is not there.
+
+        Raises:
+            DamagedRecordError: The file is not as it was written.
+        """
         path = self.private(name)
         try:
             return checked_json.decode(self.storage.read(path), record_type)
         except FileNotFoundError:
             return None
         except ValueError as error:
-            raise DamagedRecordError.of(path, error) from error
+            raise DamagedRecordError(path, error) from error
 
     def save(self, name: str, record: object, *, with_checksum: bool = True, durable: bool = True) -> None:
+        """Replace the record `_graphlake/<name>` in one step. One that is not `durable` may not survive a power cut."""
         self.storage.write(self.private(name), checked_json.encode(record, with_checksum=with_checksum), durable)

@@ -1,4 +1,8 @@
-"""Comparing the files that are in the lake with those that should be."""
+"""Comparing the files that are in a lake with those that should be.
+
+A *fault* is a file that a manifest lists and that is missing or damaged. A *stray* is a file in a table's folder that
+no manifest lists.
+"""
 
 import re
 import time
@@ -19,7 +23,7 @@ _DEEPEST = 5
 
 
 class Inventory:
-    """Of one stage's files in one collection."""
+    """Finds the faults among one stage's files in one collection. It reads only the files that may have changed."""
 
     def __init__(self, state: LakeState, collection: str, stage: str) -> None:
         lake, tables = state.lake, state.manifests(collection)[stage].tables
@@ -32,10 +36,15 @@ class Inventory:
             self._present |= {path: info for path, info in listed.items() if path in self._digests}
 
     def faults(self, *, reread: bool = False, may_read: bool = True) -> dict[str, str]:
-        """`missing` or `damaged`, by path. `reread` also finds damage that left no trace in a file's times."""
+        """Return `missing` or `damaged` for each faulty file, by its path.
+
+        Args:
+            reread: Whether to read every file, which also finds damage that left no trace in a file's times.
+            may_read: Whether any file is read. Otherwise the answer goes by the times and by earlier readings.
+        """
         if reread:
             self._memo.remember({}, {})
-        found, _ = self._memo.recall(self._present, self._digest_of) if may_read else (self._likely_digests(), None)
+        found = self._memo.recall(self._present, self._digest_of)[0] if may_read else self._likely_digests()
         return {
             path: "damaged" if path in self._present else "missing"
             for path, digest in self._digests.items()
@@ -47,7 +56,10 @@ class Inventory:
         self._memo.remember(self._present, self._digests)
 
     def _likely_digests(self) -> dict[str, str]:
-        """Links change a file's signature. Writing to it would also have made it younger than its manifest."""
+        """Return the digests that can be had without reading.
+
+        A new link to a file changes its signature, but only writing to it makes it younger than its manifest.
+        """
         published = max((info.modified for info in self._storage.walk(self._manifest).files.values()), default=0)
         older = {path: self._digests[path] for path, info in self._present.items() if info.modified <= published}
         return older | self._memo.peek(self._present)[0]
@@ -58,7 +70,7 @@ class Inventory:
 
 
 def refuse_misleading_path(lake: LakeFolder) -> None:
-    """Outside readers take `collection` and `split` from any folder of a file's path, even one above the lake."""
+    """Raise GraphlakeError if a folder above the lake would pass for a collection or a split with other readers."""
     if folder := re.search(r"/((collection|split)=[^/]*)", lake.root, re.IGNORECASE):
         raise GraphlakeError(
             f"The lake's path holds the folder {folder[1]}, so DuckDB and other readers of its files would give every "
@@ -67,19 +79,24 @@ def refuse_misleading_path(lake: LakeFolder) -> None:
 
 
 def refuse_links_in_bookkeeping(lake: LakeFolder) -> None:
-    """A run would write and delete wherever they lead."""
+    """Raise GraphlakeError if a folder that runs write and delete in is a link, which may lead outside the lake."""
     refuse_links(lake, lake.private(), 1)
     for name in _MANAGED:
         refuse_links(lake, lake.private(name), _DEEPEST)
 
 
 def refuse_links(lake: LakeFolder, folder: str, depth: int) -> None:
-    for link in lake.storage.folder_links(folder, depth):
-        raise _leads_outside(link)
+    """Raise GraphlakeError if a folder is a link, or has a link to a folder at most so far below it."""
+    if links := lake.storage.folder_links(folder, depth):
+        raise _leads_outside(links[0])
 
 
 def stray_files(state: LakeState, declared: Iterable[Table]) -> list[str]:
-    """Files and links in table folders that no manifest lists. Meaningful only while nothing is being published."""
+    """List the strays in the folders of the published and the `declared` tables. Nothing may be publishing meanwhile.
+
+    Raises:
+        GraphlakeError: A folder that holds a table's files is a link.
+    """
     lake, published, strays = state.lake, state.tables(), set()
     listed = {file.path for c in state.collections for table in published for file in state.files(c, table)}
     for folder in {*map(lake.table_folder, declared), *map(lake.table_folder, published.values())}:
@@ -93,7 +110,7 @@ def stray_files(state: LakeState, declared: Iterable[Table]) -> list[str]:
 
 
 def move_to_strays(lake: LakeFolder, path: str) -> str:
-    """Out of readers' way. It may be somebody's, so it is kept."""
+    """Move a file out of readers' way, and return its new path. It may be somebody's, so it is not deleted."""
     target = lake.private(f"strays/{time.strftime('%Y%m%d-%H%M%S')}{path.removeprefix(lake.root)}.stray")
     while lake.storage.exists(target):
         target += ".stray"

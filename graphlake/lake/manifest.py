@@ -1,28 +1,34 @@
-"""The record of what a stage has published for a collection. It needs no declaration to be understood."""
+"""Manifests: the record of what one stage has published for one collection.
+
+A manifest lists the stage's shards, and each shard its Parquet files. It also describes its tables, so that a reader
+needs neither the stage nor its plugin.
+"""
 
 from collections.abc import Iterator
 from typing import Any, Self
 
 import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 
 from graphlake.lake.schema import Table
+from graphlake.lake.splits import split_word
 from graphlake.util.digest import digest_of
 
 
 class FileRecord(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One Parquet file of a table."""
+    """The record of one Parquet file of a table."""
 
     name: str
-    """Relative to the collection's folder, as `file_name` gives it."""
+    """Its path within the collection's folder, as `file_name` gives it."""
     rows: int
     size: int
     digest: str
-    """Of the bytes that its stage wrote. It stands for the rows in whatever is derived from them."""
+    """The digest of the bytes that its stage wrote. It stands for the rows in whatever is derived from them."""
     reencoded: str = ""
     """The digest of its present bytes, if a migration has written the same rows in another encoding."""
     portable: str = ""
-    """The `PortableDigest` of its rows, if they hold paths."""
+    """The portable digest of its rows, if they name source files."""
 
     @property
     def split(self) -> str:
@@ -35,23 +41,27 @@ class FileRecord(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class ShardRecord(msgspec.Struct, frozen=True):
+    """The record of one finished shard: what it was built from, its files, and what the checks found."""
+
     split: str
     name: str
     fingerprint: str
-    """Of the shard's inputs, the stage's version and its options."""
+    """A digest of the shard's inputs, the stage's version and its options."""
     files: dict[str, FileRecord]
-    """By table. A table for which the shard has no rows has no entry."""
+    """Its files, by table. A table for which the shard has no rows has no entry."""
     findings: dict[str, list[str]] = {}
-    """By the key of each check that found something."""
+    """What each check found, by the key of each one that found something."""
     notes: Any = None
     """What the stage's `execute` returned."""
     provisional: bool = False
-    """Its rows are in doubt, so the next run does it again."""
+    """Whether `verify` has found its rows wrong, so that the next run does it again."""
     pool: str = ""
     """The shard of derived tables that it shares with other small ones, if any."""
 
 
 class TableRecord(msgspec.Struct, frozen=True):
+    """What a manifest says of one of its tables: enough to find and to read it without its declaration."""
+
     name: str
     internal: bool
     arrow_schema: bytes
@@ -66,10 +76,13 @@ class TableRecord(msgspec.Struct, frozen=True):
         return pa.ipc.read_schema(pa.py_buffer(self.arrow_schema))
 
     def is_like(self, table: Table) -> bool:
+        """Return whether the table was published as it is declared now."""
         return self.internal == table.internal and self.schema.equals(table.schema)
 
 
 class Manifest(msgspec.Struct, frozen=True):
+    """The record of what one stage has published for one collection, and of what that was built from."""
+
     shards: list[ShardRecord]
     placeholders: dict[str, FileRecord]
     """The file without rows of each table that would otherwise have none."""
@@ -77,10 +90,11 @@ class Manifest(msgspec.Struct, frozen=True):
     """The version of each upstream stage's manifest that this one was built from."""
     tables: dict[str, TableRecord]
     version: str
-    """Of the files' content."""
+    """A digest of the files' content. Later stages record it in their `inputs`."""
     stage_version: int
     options: dict[str, Any]
     format: int
+    """The version of the lake's format."""
     code: str = ""
     """A digest of the plugin file that declares the stage. It is empty for a built-in stage."""
     holds: tuple[str, ...] = ()
@@ -101,21 +115,25 @@ class Manifest(msgspec.Struct, frozen=True):
     def size(self, table: str) -> int:
         return sum(file.size for file in self.files(table))
 
-    def without(self, tables: set[str]) -> "Manifest":
-        """What is left once another stage writes these tables. The stage is then due to be built again."""
-        shards = [msgspec.structs.replace(shard, files=_without(shard.files, tables)) for shard in self.shards]
-        return msgspec.structs.replace(
-            self,
-            shards=shards,
-            placeholders=_without(self.placeholders, tables),
-            tables=_without(self.tables, tables),
-            stage_version=0,
+    def without(self, tables: set[str]) -> Self:
+        """Return what is left once another stage writes these tables. This stage is then due to be built again."""
+
+        def rest(by_table: dict[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in by_table.items() if name not in tables}
+
+        shards = [replace(shard, files=rest(shard.files)) for shard in self.shards]
+        return replace(
+            self, shards=shards, placeholders=rest(self.placeholders), tables=rest(self.tables), stage_version=0
         )
 
 
 def version_of(shards: list[ShardRecord]) -> str:
+    """Return the `version` of a manifest that has these shards."""
     return digest_of([(s.split, s.name + s.pool, {t: file.digest for t, file in s.files.items()}) for s in shards])
 
 
-def _without(by_table: dict[str, Any], tables: set[str]) -> dict[str, Any]:
-    return {name: value for name, value in by_table.items() if name not in tables}
+def file_name(split: str, shard: str | None, rows: int, checksum: str) -> str:
+    """Return a file's path within its collection's folder. It holds the checksum, so it stands for one content only."""
+    # Hugging Face datasets fails on a split without rows, so it must leave out a file that has none.
+    word = split_word(split) if rows else "empty"
+    return f"split={split}/{word}-{checksum}-{digest_of(shard)[:12]}.parquet"

@@ -1,9 +1,9 @@
-"""Reading and writing the Parquet files of one shard."""
+"""Reading and writing the Parquet files of one shard, which has one file for each table that it has rows in."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,106 +15,115 @@ from graphlake.lake.schema import Table
 from graphlake.storage import storage_for
 
 Files = Mapping[str, Sequence[str]]
-"""Paths by table name."""
-
+"""The paths of some Parquet files, by table name."""
 
 # A file up to this size is read with one call, and needs no descriptor afterwards.
 _SMALL_BYTES = 1 << 20
-_MOST_KEPT_COLUMNS, _MOST_KEPT_CELLS = 8, 10 << 20
+_MOST_CACHED_COLUMNS = 8
+_MOST_CACHED_CELLS = 10 << 20
 
 
 class ShardReader(ExitStack):
-    """A shard reader reads the Parquet files of one shard, table by table.
+    """Reads tables from a given set of files. Use it in a `with` block, which closes them.
 
-    Strings usually come dictionary-encoded. A table without files has no rows. With `keep_narrow_tables`, a small table
-    of few columns is decoded only once, which suits a stage's checks.
+    It gives every column that a table declares, whichever release wrote the files. Strings come dictionary-encoded. A
+    table without files has no rows.
+
+    Args:
+        files: The files of each table.
+        keep_narrow_tables: Whether a small table of few columns is decoded only once, which suits a stage's checks.
     """
 
     def __init__(self, files: Files, *, keep_narrow_tables: bool = False) -> None:
         super().__init__()
-        self._paths, self._keeps_narrow_tables = files, keep_narrow_tables
+        self._paths, self._may_cache = files, keep_narrow_tables
         self._opened: dict[str, pq.ParquetFile] = {}
-        self._kept: dict[str, pa.Table | None] = {}
-        """The decoded rows by table, or None where they are too many to keep."""
+        self._cache: dict[str, pa.Table] = {}
 
     def num_rows(self, table: Table) -> int:
-        if (rows := self._shared(table, ())) is not None:
-            return int(rows.num_rows)
-        return sum(file.metadata.num_rows for _, file in self._files(table))
+        return sum(self._file(table, path).metadata.num_rows for path in self._paths.get(table.name, ()))
 
     def read(self, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
-        return self._read(table, columns) if (rows := self._shared(table, columns)) is None else rows
+        """Return all of a table's rows, with the given columns or else with all."""
+        rows = self._cached(table, columns)
+        return self._read(table, columns) if rows is None else rows
 
     def batches(self, table: Table, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """About one row group at a time, for tables that may not fit in memory."""
-        if (rows := self._shared(table, columns)) is not None:
+        """Yield about one row group at a time, for tables that may not fit in memory."""
+        paths = self._paths.get(table.name, ())
+        if (rows := self._cached(table, columns)) is not None:
             yield rows
-            return
-        if len(paths := self._paths.get(table.name, ())) > 1:
+        elif len(paths) > 1:
             for path in paths:
                 with ShardReader({table.name: [path]}) as one:  # This reader would keep them all open.
                     yield from one.batches(table, columns)
-            return
-        for path, file in self._files(table):
+        elif paths:
+            file = self._file(table, paths[0])
             for group in range(file.num_row_groups):
-                yield with_added_columns(file.read_row_group(group, columns, use_threads=False), table, columns, path)
-
-    def _shared(self, table: Table, columns: Sequence[str] | None) -> pa.Table | None:
-        if not self._keeps_narrow_tables or len(table.columns) > _MOST_KEPT_COLUMNS or not self._paths.get(table.name):
-            return None
-        if table.name not in self._kept:
-            kept = [column.name for column in table.columns if not column.is_bulky]
-            is_small = sum(file.metadata.num_rows for _, file in self._files(table)) * len(kept) <= _MOST_KEPT_CELLS
-            self._kept[table.name] = self._read(table, kept).unify_dictionaries().combine_chunks() if is_small else None
-        rows, wanted = self._kept[table.name], table.schema.names if columns is None else columns
-        return rows.select(wanted) if rows is not None and set(wanted) <= set(rows.schema.names) else None
-
-    def _read(self, table: Table, columns: Sequence[str] | None) -> pa.Table:
-        parts = [
-            with_added_columns(file.read(columns, use_threads=False), table, columns, path)
-            for path, file in self._files(table)
-        ]
-        if not parts:
-            return table.schema.empty_table().select(columns or table.schema.names)
-        return pa.concat_tables(parts)
+                rows = file.read_row_group(group, columns, use_threads=False)
+                yield with_added_columns(rows, table, columns, paths[0])
 
     def head(self, table: Table, rows: int, columns: Sequence[str]) -> pa.Table:
-        """At most so many rows from the start."""
-        for path, file in self._files(table):
+        """Return at most so many rows from the start of the first file that has any."""
+        for path in self._paths.get(table.name, ()):
+            file = self._file(table, path)
             for batch in file.iter_batches(rows, [0][: file.num_row_groups], columns, use_threads=False):
                 return with_added_columns(pa.Table.from_batches([batch]), table, columns, path)
         return table.schema.empty_table().select(columns)
 
-    def _files(self, table: Table) -> Iterator[tuple[str, pq.ParquetFile]]:
-        strings = [column.name for column in table.columns if column.type == pa.string()]
-        for path in self._paths.get(table.name, ()):
-            if path not in self._opened:
-                file = self._open(path)
-                try:
-                    self._opened[path] = pq.ParquetFile(file, read_dictionary=strings, pre_buffer=False)
-                except KeyError:  # PyArrow wants every one of these columns to be in the file.
-                    present = set(strings).intersection(pq.read_schema(file).names)
-                    self._opened[path] = pq.ParquetFile(file, read_dictionary=present, pre_buffer=False)
-            yield path, self._opened[path]
+    def _read(self, table: Table, columns: Sequence[str] | None) -> pa.Table:
+        parts = [
+            with_added_columns(self._file(table, path).read(columns, use_threads=False), table, columns, path)
+            for path in self._paths.get(table.name, ())
+        ]
+        return pa.concat_tables(parts) if parts else table.schema.empty_table().select(columns or table.schema.names)
 
-    def _open(self, path: str) -> IO[bytes] | pa.BufferReader:
-        file = self.enter_context(storage_for(path).open(path))
-        if file.seek(0, os.SEEK_END) > _SMALL_BYTES:
-            return file
-        with file:
-            file.seek(0)
-            return pa.BufferReader(file.read())
+    def _cached(self, table: Table, columns: Sequence[str] | None) -> pa.Table | None:
+        """Return the rows from the cache, after filling it. Return None if they are not worth keeping there."""
+        if not self._may_cache or len(table.columns) > _MOST_CACHED_COLUMNS or not self._paths.get(table.name):
+            return None
+        kept = [column.name for column in table.columns if not column.is_bulky]
+        if table.name not in self._cache and self.num_rows(table) * len(kept) <= _MOST_CACHED_CELLS:
+            self._cache[table.name] = self._read(table, kept).unify_dictionaries().combine_chunks()
+        rows, wanted = self._cache.get(table.name), table.schema.names if columns is None else columns
+        return rows.select(wanted) if rows is not None and set(wanted) <= set(rows.schema.names) else None
+
+    def _file(self, table: Table, path: str) -> pq.ParquetFile:
+        if path not in self._opened:
+            file = self.enter_context(storage_for(path).open(path))
+            if file.seek(0, os.SEEK_END) <= _SMALL_BYTES:
+                file.seek(0)
+                with file as whole:
+                    file = pa.BufferReader(whole.read())
+            strings = {column.name for column in table.columns if column.type == pa.string()}
+            try:
+                self._opened[path] = pq.ParquetFile(file, read_dictionary=strings, pre_buffer=False)
+            except KeyError:  # PyArrow wants every one of these columns to be in the file.
+                strings &= set(pq.read_schema(file).names)
+                self._opened[path] = pq.ParquetFile(file, read_dictionary=strings, pre_buffer=False)
+        return self._opened[path]
 
 
 class ShardWriter:
-    """Writes a file under `<folder>/<table>/` for each table that is given rows. Files appear only at `finish`."""
+    """Writes a file under `<folder>/<table>/` for each table that is given rows. Files appear only at `finish`.
+
+    Args:
+        folder: Where the files go, usually a stage's staging folder.
+        split: The shard's split.
+        shard: The shard's name, or None for the file that stands for a table without rows.
+    """
 
     def __init__(self, folder: str, split: str, shard: str | None) -> None:
         self._folder, self._split, self._shard = folder, split, shard
         self._open: dict[str, OpenFile] = {}
 
     def write(self, table: Table, rows: pa.Table | Mapping[str, Any]) -> None:
-        """Add at least one row group, so give many rows at once. Columns are cast to their declared types."""
+        """Add rows to a table. Each call adds at least one row group, so give many rows at once.
+
+        Args:
+            table: The table's declaration.
+            rows: An Arrow table, or the values of each column by its name. They are cast to the declared types.
+        """
         rows = table.rows_to_write(columns_of(rows) if isinstance(rows, pa.Table) else rows)
         if rows.num_rows:
             self.start(table, rows)
@@ -126,10 +135,11 @@ class ShardWriter:
             self._open[table.name] = OpenFile(table, f"{self._folder}/{table.name}/split={self._split}", sample)
 
     def finish(self) -> dict[str, FileRecord]:
+        """Complete the files, and return their records by table name."""
         return {name: self._open.pop(name).finish(self._split, self._shard) for name in list(self._open)}
 
     def discard(self) -> None:
-        """Forget all that was written."""
+        """Forget all that was written and not finished."""
         while self._open:
             self._open.popitem()[1].discard()
 

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphlake.lake.encoding import DELTA, Encoding, path_of
-from graphlake.lake.file_names import file_name
-from graphlake.lake.manifest import FileRecord
+from graphlake.lake.manifest import FileRecord, file_name
 from graphlake.lake.portable_digest import holds_paths, portable_digest_of
 from graphlake.lake.schema import Column, Table
 from graphlake.storage import storage_for
@@ -31,6 +30,7 @@ _FEW_CHANGES = 0.15
 def open_writer(
     file: IO[bytes], schema: pa.Schema, encoding: Encoding, metadata: Mapping[str, bytes | str]
 ) -> pq.ParquetWriter:
+    """Start a Parquet file with the settings that all of a lake's files share."""
     writer = pq.ParquetWriter(
         file,
         schema,
@@ -54,7 +54,7 @@ def copy_row_groups(source: pq.ParquetFile, writer: pq.ParquetWriter) -> None:
 
 
 def _preferred_encoding(table: Table, sample: pa.Table, compression: str) -> Encoding:
-    """The one that suits the sample best, of those that every Parquet reader knows."""
+    """Choose the encoding that suits the sample best, of those that every Parquet reader knows."""
     dictionary: list[str] = []
     delta: list[str] = []
     for column in table.columns:
@@ -92,17 +92,19 @@ def _list_values(column: pa.ChunkedArray) -> int:
 
 
 def _row_groups(rows: pa.Table) -> list[pa.Table]:
-    if rows.num_rows <= ROW_GROUP_ROWS:
-        return [rows]
     return [rows.slice(start, ROW_GROUP_ROWS) for start in range(0, rows.num_rows, ROW_GROUP_ROWS)]
 
 
 class _DiscardedError(Exception):
-    pass
+    """Raised inside the block that creates a file, so that the file never appears."""
 
 
 class OpenFile:
-    """Holds a tiny first batch back, to see whether it is all. Rows must not change once they are given."""
+    """One Parquet file that a `ShardWriter` is writing.
+
+    It holds a tiny first batch back, because a file that has no more is compressed in another way. So rows must not
+    change once they are given.
+    """
 
     def __init__(self, table: Table, folder: str, sample: pa.Table) -> None:
         self._table, self._sample = table, sample
@@ -124,16 +126,14 @@ class OpenFile:
         self._rows += rows.num_rows
 
     def finish(self, split: str, shard: str | None) -> FileRecord:
+        """Complete the file, give it its name, and return its record."""
         with self._stack:
             (self._writer or self._start("snappy", self._sample, self._held)).close()
             size, digest = self._file.tell(), content_digest(self._file)
             name = file_name(split, shard, self._rows, digest)
             self._name = posixpath.basename(name)
-            portable = (
-                portable_digest_of(pq.ParquetFile(self._file, pre_buffer=False))
-                if self._rows and holds_paths(self._table.schema)
-                else ""
-            )
+            has_paths = self._rows and holds_paths(self._table.schema)
+            portable = portable_digest_of(pq.ParquetFile(self._file, pre_buffer=False)) if has_paths else ""
             return FileRecord(name, self._rows, size, digest, portable=portable)
 
     def discard(self) -> None:

@@ -7,9 +7,8 @@ can open. Readers that follow the manifests never meet them.
 
 import posixpath
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
 
-from graphlake.lake.file_names import split_word
+from graphlake.lake.splits import split_word
 from graphlake.storage.base import Storage, map_in_threads
 
 # It must not be empty, because Polars skips empty files.
@@ -18,45 +17,39 @@ _MARKER_TEXT = (
     b"If no run is under way, `graphlake run` finishes the change.\n"
 )
 
-
-@dataclass(frozen=True)
-class Leftovers:
-    """What a change made file by file leaves to delete, once no manifest names the old files."""
-
-    files: list[str] = field(default_factory=list)
-    markers: list[str] = field(default_factory=list)
-
-    def remove(self, storage: Storage) -> None:
-        storage.remove_files(self.files)
-        storage.remove_files(self.markers)
+_MARKER_ENDING = "-unfinished.parquet"
 
 
-def replace_folder(storage: Storage, folder: str, names: Collection[str], staged: str, scratch: str) -> Leftovers:
+def replace_folder(storage: Storage, folder: str, names: Collection[str], staged: str, scratch: str) -> list[str]:
     """Make `folder` hold just these relative paths, each from `staged` if it is there, and else as it was.
 
     Calling it again finishes an interrupted call. A name found in neither place is left out.
     `scratch` is for this folder alone, and may be removed once a call has returned.
+
+    Returns:
+        The old files and the markers that are left. Give them to `remove_leftovers` once no manifest names them.
     """
     if storage.swap_folder(folder, names, staged, scratch):
-        return Leftovers()
+        return []
     present, ready = storage.walk(folder).files.keys(), storage.walk(staged).files
     wanted = {f"{folder}/{name}" for name in names}
     changing = present ^ wanted
     markers = mark(storage, changing, scratch) if len(changing) > 1 else []  # One file comes or goes in one step.
+    sizes = {name: ready[f"{staged}/{name}"].size for name in names if f"{staged}/{name}" in ready}
+    map_in_threads(storage, lambda name: storage.copy(f"{staged}/{name}", f"{folder}/{name}", sizes[name]), sizes)
+    return sorted((present - wanted).union(markers))
 
-    def copy_in(name: str) -> None:
-        if info := ready.get(f"{staged}/{name}"):
-            storage.copy(f"{staged}/{name}", f"{folder}/{name}", info.size)
 
-    map_in_threads(storage, copy_in, names)
-    return Leftovers(sorted(present - wanted - set(markers)), markers)
+def remove_leftovers(storage: Storage, paths: Collection[str]) -> None:
+    """Delete old files, and only then the markers that guard them."""
+    storage.remove_files([path for path in paths if not path.endswith(_MARKER_ENDING)])
+    storage.remove_files([path for path in paths if path.endswith(_MARKER_ENDING)])
 
 
 def remove_folder(storage: Storage, folder: str, scratch: str) -> None:
     """Delete a table's folder, or that of one of its collections, so that no reader gets only a part of its rows."""
     files = storage.walk(folder).files.keys()
-    markers = mark(storage, files, scratch)
-    Leftovers(sorted(files - set(markers)), markers).remove(storage)
+    remove_leftovers(storage, sorted({*files, *mark(storage, files, scratch)}))
     storage.remove(folder)
 
 
@@ -65,7 +58,7 @@ def mark(storage: Storage, paths: Iterable[str], scratch: str) -> list[str]:
     folders = sorted({posixpath.dirname(path) for path in paths})
     # One sorts first, for a query that stops early. One sorts last, for a listing that began before the change.
     markers = [
-        f"{folder}/{edge}-{split_word(posixpath.basename(folder).removeprefix('split='))}-unfinished.parquet"
+        f"{folder}/{edge}-{split_word(posixpath.basename(folder).removeprefix('split='))}{_MARKER_ENDING}"
         for folder in folders
         for edge in "0z"
     ]

@@ -1,4 +1,4 @@
-"""How a table is declared."""
+"""How a table is declared. Its one declaration drives its files, its checks and its documentation."""
 
 import base64
 from collections.abc import Iterable, Mapping
@@ -13,21 +13,30 @@ from graphlake.util.digest import digest_of
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table.
+
+    Args:
+        name: The column's name.
+        type: Its Arrow type, such as `pa.int64()`.
+        description: What it holds, for the lake's schemas and for the documentation.
+        nullable: Whether it may hold nulls. A column that is added to a table of source rows must allow them.
+        repetitive: Whether it has few distinct values, so that Parquet's dictionary encoding pays.
+        is_bulky: Whether a value may be so long that the column is only ever read in parts.
+    """
+
     name: str
     type: pa.DataType
     description: str
     nullable: bool = False
     repetitive: bool = True
-    """Whether it has few distinct values, so that Parquet's dictionary encoding pays."""
     is_bulky: bool = False
-    """Whether a value may be so long that the column is only ever read in parts."""
 
     @property
     def type_name(self) -> str:
         return _type_name(self.type)
 
     def array(self, values: Any) -> pa.Array | pa.ChunkedArray:
-        """From a NumPy array, an Arrow array or a list."""
+        """Convert a NumPy array, an Arrow array or a list to the column's type."""
         if isinstance(values, pa.Array | pa.ChunkedArray):
             return values if values.type == self.type else values.cast(self.type)
         return pa.array(values, self.type)
@@ -35,13 +44,15 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """The declaration of a table. Its `collection` and `split` are folder names, and so are not among its columns."""
+
     name: str
     description: str
     key: tuple[str, ...]
     """The columns that identify a row within a collection and a split."""
     columns: tuple[Column, ...]
     internal: bool = False
-    """Passed between stages only: no asset, no promise, and kept under `_graphlake`."""
+    """Whether it is only passed between stages. It then lies under `_graphlake/`, and is no asset and not public."""
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -50,18 +61,20 @@ class Table:
 
     @cached_property
     def stored_schema(self) -> dict[str, bytes | str]:
-        """As the metadata of a Parquet file."""
+        """The schema and the description, as the metadata of a Parquet file."""
         return {"description": self.description, "ARROW:schema": base64.b64encode(self.schema.serialize())}
 
     @cached_property
     def signature(self) -> str:
+        """A digest of the table's name and of its columns' names and types."""
         return digest_of(self.name, [(column.name, str(column.type), column.nullable) for column in self.columns])
 
     def rows(self, columns: Mapping[str, Any]) -> pa.Table:
+        """Make rows of this table from the values of each column, by name. Other names are ignored."""
         return pa.Table.from_arrays([c.array(columns[c.name]) for c in self.columns], schema=self.schema)
 
     def rows_to_write(self, columns: Mapping[str, Any]) -> pa.Table:
-        """A first column that comes as a dictionary stays one, which spares Parquet encoding it again."""
+        """Do as `rows`, but leave a first column that comes as a dictionary, which spares encoding it again."""
         first, *others = self.columns
         if not isinstance(ids := columns[first.name], pa.DictionaryArray):
             return self.rows(columns)
@@ -69,6 +82,7 @@ class Table:
         return pa.Table.from_arrays([ids, *(column.array(columns[column.name]) for column in others)], schema=schema)
 
     def from_records(self, records: Iterable[Mapping[str, Any]]) -> pa.Table:
+        """Make rows of this table from one mapping for each row."""
         return pa.Table.from_pylist(list(records), schema=self.schema)
 
 
@@ -76,6 +90,7 @@ SOURCE_PATH = Column("source_path", pa.string(), "Where the file is. A path cont
 
 
 def list_of(element: pa.DataType) -> pa.DataType:
+    """Return the type of a list that holds no nulls."""
     return pa.list_(pa.field("element", element, nullable=False))
 
 

@@ -13,7 +13,7 @@ class Source(msgspec.Struct, frozen=True):
 
     path: str
     split: str
-    """For files whose folder names none."""
+    """The split of the files whose folder names none."""
     is_split_chosen: bool = False
     """Whether the user gave `split`."""
 
@@ -22,14 +22,16 @@ class Source(msgspec.Struct, frozen=True):
         return self.split == DEFAULT_SPLIT and not self.is_split_chosen
 
     def covers(self, other: "Source") -> bool:
-        """Whether the other lies in this one, and says nothing else of its files' split."""
+        """Return whether the other source lies in this one, and says nothing else of its files' split."""
         has_same_split = (self.split, self.has_default_split) == (other.split, other.has_default_split)
         return has_same_split and is_under(other.path, self.path)
 
 
 class LakeSettings(msgspec.Struct, frozen=True):
+    """The content of `settings.json`: what the user has told the lake, which holds until it is changed."""
+
     sources: list[Source] = []
     options: dict[str, Any] = {}
-    """Those that were set. Each stage has defaults for its own."""
+    """The options that were set. Each stage has defaults for its own."""
     tables: list[str] = []
-    """Those that the last run knew of, built or not."""
+    """The tables that the last run knew of, built or not."""

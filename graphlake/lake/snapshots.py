@@ -1,4 +1,7 @@
-"""Snapshots that are kept under a name. Each is a lake of its own, whose files are links to those that were live."""
+"""Snapshots: versions of a lake that are kept under a name.
+
+Each is a lake of its own in `_snapshots/<name>/`, whose files are links to those that were live.
+"""
 
 import os
 import re
@@ -8,13 +11,14 @@ from graphlake.errors import GraphlakeError
 from graphlake.lake.card import renew_card
 from graphlake.lake.folder import IGNORED_NAMES, SNAPSHOT_RECORD, SNAPSHOTS, LakeFolder, SnapshotRecord
 from graphlake.lake.inventory import Inventory, refuse_links
-from graphlake.lake.replacing import replace_folder
+from graphlake.lake.replacing import remove_leftovers, replace_folder
 from graphlake.lake.state import LakeState
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,59}")
 
 
 def lake_to_read(path: str | os.PathLike[str], snapshot: str | None = None) -> LakeFolder:
+    """Return the lake at a path, or one of its snapshots. Raises GraphlakeError if that is not there."""
     lake = LakeFolder.existing(path)
     if snapshot is None:
         return lake
@@ -24,13 +28,17 @@ def lake_to_read(path: str | os.PathLike[str], snapshot: str | None = None) -> L
 
 
 def list_snapshots(lake: LakeFolder) -> dict[str, SnapshotRecord | None]:
-    """By name. None for one whose making or deleting was interrupted."""
+    """Return each snapshot's record by its name, or None for one whose making or deleting was interrupted."""
     names = (name for name in lake.storage.children(f"{lake.root}/{SNAPSHOTS}") if name not in IGNORED_NAMES)
     return {name: _folder_of(lake, name).snapshot_record() for name in names if _NAME.fullmatch(name)}
 
 
 def take_snapshot(state: LakeState, name: str) -> LakeFolder:
-    """The caller holds the lock."""
+    """Keep the lake's tables under a name, and return the snapshot's folder. The caller holds the lock.
+
+    Raises:
+        GraphlakeError: The name is taken or not allowed, a table lags, or a file is missing or damaged.
+    """
     lake, kept = state.lake, _folder_of(state.lake, name)
     if kept.snapshot_record():
         raise GraphlakeError(f"There is a snapshot {name} already. Choose another name, or delete it first.")
@@ -42,7 +50,7 @@ def take_snapshot(state: LakeState, name: str) -> LakeFolder:
         for table in (table for manifest in manifests.values() for table in manifest.tables.values()):
             names = [file.record.name for file in state.files(collection, table.name)]
             target, live = (each.collection_folder(table, collection) for each in (kept, lake))
-            replace_folder(lake.storage, target, names, live, scratch).remove(lake.storage)
+            remove_leftovers(lake.storage, replace_folder(lake.storage, target, names, live, scratch))
     for part in ("format.json", "settings.json", "catalogs", "manifests"):
         for path in lake.storage.walk(lake.private(part)).files:
             lake.storage.write(kept.root + path.removeprefix(lake.root), lake.storage.read(path))
@@ -55,7 +63,7 @@ def take_snapshot(state: LakeState, name: str) -> LakeFolder:
 
 
 def delete_snapshot(lake: LakeFolder, name: str) -> None:
-    """The caller holds the lock."""
+    """Delete a snapshot. Raises GraphlakeError if there is none of that name. The caller holds the lock."""
     if not lake.storage.exists((folder := _folder_of(lake, name)).root):
         raise _no_such(lake, name)
     refuse_links(lake, f"{lake.root}/{SNAPSHOTS}", 1)
@@ -70,7 +78,8 @@ def _require_complete(state: LakeState) -> None:
     for collection, manifests in state.all_manifests().items():
         state.require_current(collection, tables)
         for stage in manifests:
-            for path, fault in Inventory(state, collection, stage).faults().items():
+            if faults := Inventory(state, collection, stage).faults():
+                path, fault = next(iter(faults.items()))
                 raise GraphlakeError(f"{path} is {fault}, so no snapshot was taken. Run first: graphlake run")
 
 

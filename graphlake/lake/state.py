@@ -1,4 +1,8 @@
-"""A lake as its manifests have it: the one way to its files, and the one judge of whether a table lags."""
+"""A lake as its manifests have it: which files each table has, and whether the table lags.
+
+A table *lags* in a collection if it was never built there, or was built from anything but what the lake now holds. A
+*pool* is a group of small shards, which share one file in each derived table.
+"""
 
 import os
 import shlex
@@ -28,6 +32,8 @@ _ATTEMPTS = 5
 
 @dataclass(frozen=True)
 class StoredFile:
+    """A Parquet file of a table: where it lies, and what its manifest says of it."""
+
     path: str
     record: FileRecord
 
@@ -36,7 +42,7 @@ class StoredFile:
         return self.record.split
 
     def is_intact(self, *, by_size: bool = False) -> bool:
-        """`by_size` spares reading it whole."""
+        """Return whether the file is there and has its checksum, or with `by_size` just its size."""
         try:
             with storage_for(self.path).open(self.path) as file:
                 if by_size:
@@ -48,14 +54,14 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class StoredShard:
-    """The files that hold the same graphs in several tables."""
+    """The published files that hold the same graphs in several tables."""
 
     split: str
     name: str
     files: dict[str, StoredFile]
-    """By table. One for which the shard has no rows has no entry. Those of its pool have other graphs' rows too."""
+    """Its file in each table that it has rows in. The files of its pool have other graphs' rows too."""
     pool: str
-    """The name of its derived shard: its own, unless it shares that."""
+    """The name of its pool, or its own name if it is in none."""
 
     @property
     def size(self) -> int:
@@ -67,7 +73,12 @@ class StoredShard:
 
     @contextmanager
     def open(self, *tables: Table, by_size: bool = False) -> Iterator[ShardReader]:
-        """These tables, or all: as they were published, or not at all."""
+        """Check the files of the given tables, by default all, and give a reader of them.
+
+        Raises:
+            LakeChangedError: A file is gone, or is not as it was published. `by_size` compares only its size.
+            GraphlakeError: A file cannot be read.
+        """
         files = {name: file for name, file in self.files.items() if not tables or any(t.name == name for t in tables)}
         try:
             for file in files.values():
@@ -87,6 +98,7 @@ def open_files(files: Mapping[str, StoredFile]) -> ShardReader:
 
 
 def changed(path: str) -> LakeChangedError:
+    """Return the error for a published file that is gone or is not as its manifest says."""
     return LakeChangedError(
         f"{path} has changed or gone. After a run, open the dataset again, or pin the lake again. "
         "If there was none, the file is damaged, and `graphlake run` rebuilds it."
@@ -94,7 +106,11 @@ def changed(path: str) -> LakeChangedError:
 
 
 class LakeState:
-    """A collection's manifests are read at their first use, and then stay as they are unless `save` changes them."""
+    """What a lake's manifests say. It is the one way to a lake's files, for readers and for runs.
+
+    A collection's manifests are read at their first use, and then stay as they are unless `save` changes them. They are
+    always in today's format, whichever release wrote them.
+    """
 
     def __init__(self, lake: LakeFolder) -> None:
         self.lake = lake
@@ -102,12 +118,16 @@ class LakeState:
 
     @classmethod
     def of_one_moment(cls, lake: LakeFolder) -> Self:
-        """Needs no lock: what is the same at two readings was so between them."""
-        earlier = cls(lake).all_manifests()
+        """Read all manifests as they were at one moment, without the lock.
+
+        What is the same at two readings was so between them. Raises LakeChangedError if a run keeps changing them.
+        """
+        earlier = cls(lake)
         for _ in range(_ATTEMPTS):
             state = cls(lake)
-            if earlier == (earlier := state.all_manifests()):
+            if earlier.all_manifests() == state.all_manifests():
                 return state
+            earlier = state
         raise LakeChangedError(f"A run is changing {lake.root}. Try again when it has ended.")
 
     @cached_property
@@ -116,14 +136,14 @@ class LakeState:
 
     @property
     def collections(self) -> list[str]:
-        """Those for which anything has been published."""
+        """The collections for which anything has been published."""
         return sorted(name for name in {*self._folders, *self._manifests} if self.manifests(name))
 
     def all_manifests(self) -> dict[str, dict[str, Manifest]]:
         return {collection: self.manifests(collection) for collection in self.collections}
 
     def manifests(self, collection: str) -> dict[str, Manifest]:
-        """By stage name."""
+        """Return a collection's manifests, by stage name. Raises DamagedRecordError if one is damaged."""
         if collection not in self._manifests:
             stages = self.lake.stages(collection) if collection in self._folders else []
             loaded = map_in_threads(self.lake.storage, partial(self._load, collection), stages)
@@ -135,7 +155,7 @@ class LakeState:
         return stored and upgraded(self.lake, collection, stage, stored)
 
     def save(self, collection: str, stage: str, manifest: Manifest) -> None:
-        """For the holder of the lock. A manifest without tables is no more."""
+        """Replace a stage's manifest, or delete it if the new one has no tables. The caller holds the lock."""
         name = f"manifests/{collection}/{stage}.json"
         if manifest.tables:
             self.lake.save(name, manifest)
@@ -152,10 +172,11 @@ class LakeState:
         return [collection for collection in self.collections if word in self.holds(collection)]
 
     def writer_of(self, collection: str, table: str) -> str | None:
-        """The stage that published it."""
+        """Return the name of the stage that published a table in a collection, if any did."""
         return next((stage for stage, found in self.manifests(collection).items() if table in found.tables), None)
 
     def manifest_of(self, collection: str, table: str) -> Manifest | None:
+        """Return the manifest that lists a table in a collection, if any does."""
         return self.manifests(collection).get(self.writer_of(collection, table) or "")
 
     def options_of(self, collection: str, table: str) -> dict[str, Any]:
@@ -163,7 +184,7 @@ class LakeState:
         return manifest.options if (manifest := self.manifest_of(collection, table)) else {}
 
     def tables(self) -> dict[str, TableRecord]:
-        """Of all collections."""
+        """Return the tables of all collections, by name."""
         manifests = (manifest for by_stage in self.all_manifests().values() for manifest in by_stage.values())
         return {name: table for manifest in manifests for name, table in manifest.tables.items()}
 
@@ -180,10 +201,9 @@ class LakeState:
 
     def _version_parts(self, collection: str, table: str) -> list[tuple[str, str, str, str]]:
         files = [file for file in self.files(collection, table) if file.record.rows]
-        if files and (schema := self.schema_of(collection, table)) and holds_paths(schema):
+        digests = [file.record.checksum for file in files]
+        if files and holds_paths(self.schema_of(collection, table)):
             digests = map_in_threads(self.lake.storage, partial(self._portable_digest, collection), files)
-        else:
-            digests = [file.record.checksum for file in files]
         return [(table, collection, file.split, digest) for file, digest in zip(files, digests, strict=True)]
 
     def _portable_digest(self, collection: str, stored: StoredFile) -> str:
@@ -195,14 +215,14 @@ class LakeState:
         return stored.record.checksum
 
     def files(self, collection: str, table: str) -> list[StoredFile]:
-        """With the file that stands for a table without rows."""
+        """List a table's files in a collection. A table without rows has one file, which stands for it."""
         if not (manifest := self.manifest_of(collection, table)):
             return []
         folder = self.lake.collection_folder(manifest.tables[table], collection)
         return [StoredFile(f"{folder}/{file.name}", file) for file in manifest.files(table)]
 
     def shards(self, collection: str, tables: Iterable[str]) -> list[StoredShard]:
-        """Those with rows in any of the tables. Stages that cut the collection alike share their shards."""
+        """List the shards that have rows in any of the tables. Stages that cut a collection alike share shards."""
         files: dict[tuple[str, str], dict[str, StoredFile]] = defaultdict(dict)
         pools = {}
         for table in tables:
@@ -212,15 +232,16 @@ class LakeState:
                     if file := shard.files.get(table):
                         files[shard.split, shard.name][table] = StoredFile(f"{folder}/{file.name}", file)
                         if shard.pool:
-                            pools[shard.split, shard.name] = shard.split, shard.pool
-        shared = {pool: files.pop(pool, {}) for pool in set(pools.values())}
-        return [
-            StoredShard(*key, files[key] | shared.get(pool := pools.get(key, key), {}), pool[1])
-            for key in sorted(files)
-        ]
+                            pools[shard.split, shard.name] = shard.pool
+        shared = {key: files.pop(key, {}) for key in {(split, pool) for (split, _), pool in pools.items()}}
+        shards = []
+        for split, name in sorted(files):
+            pool = pools.get((split, name), name)
+            shards.append(StoredShard(split, name, files[split, name] | shared.get((split, pool), {}), pool))
+        return shards
 
     def _recipe_of(self, collection: str, table: str) -> str:
-        """Of a table that is derived graph by graph: all that its rows depend on, beside the ingested ones."""
+        """Digest all that the rows of a table that is derived graph by graph depend on, beside the ingested rows."""
         manifests, stages = self.manifests(collection), [self.writer_of(collection, table) or ""]
         for stage in stages:
             stages += manifests[stage].inputs if stage in manifests else ()
@@ -229,13 +250,15 @@ class LakeState:
         )
 
     def contents(self, collection: str, shard: StoredShard) -> dict[str, str]:
-        """By table, what tells a shard's rows from others. For a pool's file, that is not its digest."""
-        return {
-            table: self._recipe_of(collection, table)
-            if shard.pool != shard.name and (made := self.manifest_of(collection, table)) and made.inputs
-            else file.record.digest
-            for table, file in shard.files.items()
-        }
+        """Return, by table, a digest that changes whenever a shard's rows do.
+
+        The file of a pool also changes with the other shards in it, so its table's recipe stands for it.
+        """
+        digests = {table: file.record.digest for table, file in shard.files.items()}
+        for table in digests:
+            if shard.pool != shard.name and (manifest := self.manifest_of(collection, table)) and manifest.inputs:
+                digests[table] = self._recipe_of(collection, table)
+        return digests
 
     def schema_of(self, collection: str, table: str) -> pa.Schema | None:
         """Return the schema that a table's files have in a collection, or None if it was never built there."""
@@ -243,7 +266,7 @@ class LakeState:
         return manifest.tables[table].schema if manifest else None
 
     def lags(self, collection: str, table: str) -> bool:
-        """Whether it was never built, or from anything but what the lake now holds."""
+        """Return whether a table was never built, or was built from anything but what the lake now holds."""
         return self._stage_lags(collection, self.writer_of(collection, table))
 
     def _stage_lags(self, collection: str, stage: str | None) -> bool:
@@ -254,6 +277,7 @@ class LakeState:
         )
 
     def require_current(self, collection: str, tables: Iterable[str]) -> None:
+        """Raise LakeChangedError, with the command that mends it, if one of the tables lags."""
         for table in tables:
             if self.lags(collection, table):
                 command = shlex.join(["graphlake", "run", "--lake", self.lake.root, "--collection", collection])

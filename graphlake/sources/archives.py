@@ -1,12 +1,11 @@
-"""Listing the members of tar and zip files, through their links."""
+"""Listing the members of tar and zip files, which are then read in place. Links between members are followed."""
 
 import errno
 import os
 import posixpath
 import re
 import tarfile
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
 from typing import IO
 
 import msgspec
@@ -22,6 +21,10 @@ from graphlake.util.stand_ins import HEAD_BYTES, refuse_stand_in
 from graphlake.util.text import is_unicode, printable
 
 Role = Callable[[str], tuple[Hashable, ...]]
+_Files = dict[str, Blob | None]
+"""An archive's files, by name. A sparse one is None. Of two with one name, the later counts."""
+_Links = dict[str, str]
+"""The target of each link in an archive, by the link's name."""
 
 # gzip, bzip2, xz and zstd, which downloads sometimes have under the name of a plain tar file.
 _COMPRESSED_HEAD = re.compile(rb"\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd")
@@ -30,53 +33,50 @@ _MOST_HOPS = 40
 _LONGEST_LINK = 4096
 
 
-@dataclass
-class _ArchiveMembers:
-    """By name within the archive. Of two with one name the later counts, as it does when they are unpacked."""
-
-    files: dict[str, Blob | None] = field(default_factory=dict)
-    """None for one whose bytes do not lie in one piece."""
-    links: dict[str, str] = field(default_factory=dict)
-    """Those that lead to no member, and their targets."""
-    damage: str | None = None
-
-
 class ArchiveListing(msgspec.Struct, frozen=True, array_like=True):
-    """By paths that continue the archive's."""
+    """The members of one archive, by paths that continue the archive's own."""
 
     blobs: dict[str, Blob] = {}
     skipped: dict[str, str] = {}
-    """What may be data but is not read, and why."""
+    """Why each member that may be data is not read."""
     damage: str | None = None
-    """Why there may be more."""
+    """What is wrong with the archive, if it could not be listed to its end."""
 
 
 def list_archive(path: str, packed: tuple[str, ...], role_of: Role) -> ArchiveListing:
-    members, is_tar, is_zip = _ArchiveMembers(), path.lower().endswith(".tar"), path.lower().endswith(".zip")
+    """List a tar or zip file. Any other kind of archive is listed as skipped, with the command that unpacks it.
+
+    Args:
+        path: The archive.
+        packed: The suffixes of members that are archives themselves, and so are skipped.
+        role_of: What a folder's path says of its files. A link to a folder is followed only to give it a new role.
+
+    Raises:
+        OSError: The file cannot be read.
+    """
+    files: _Files = {}
+    links: _Links = {}
+    is_tar, is_zip, damage = path.lower().endswith(".tar"), path.lower().endswith(".zip"), None
     with storage_for(path).open(path) as file:
         try:
             refuse_stand_in(head := file.read(HEAD_BYTES))
             if not is_zip and (not is_tar or _COMPRESSED_HEAD.match(head)):
                 return ArchiveListing({}, {path: f"it is compressed in a way that is not read; {how_to_unpack(path)}"})
-            (_list_tar if is_tar else _list_zip)(path, file, members)
+            (_list_tar if is_tar else _list_zip)(path, file, files, links)
         except BadFileError as error:
             if not (is_tar or is_zip):
                 return ArchiveListing({}, {path: str(error)})
-            members.damage = str(error)
-    if members.links:
-        _follow_links(members, role_of)
-    why = {name: f"it is a link to {printable(to)}, which is not in the archive" for name, to in members.links.items()}
-    for name, blob in members.files.items():
+            damage = str(error)
+    _follow_links(files, links, role_of)
+    why = {name: f"it is a link to {printable(to)}, which is not in the archive" for name, to in links.items()}
+    for name, blob in files.items():
         if blob is None or name.lower().endswith(packed):
             kind = "an archive inside an archive" if blob else "stored as a sparse file"
             why[name] = f"it is {kind}; {how_to_unpack(path)}"
-    shown = {
-        name: f"{path}/{name if is_unicode(name) else printable(name)}"
-        for name in (*members.files, *why)
-        if not any(map(is_junk, name.split("/")))
-    }
-    blobs = {shown[name]: blob for name, blob in members.files.items() if blob and name in shown and name not in why}
-    return ArchiveListing(blobs, {shown[name]: why[name] for name in why if name in shown}, members.damage)
+    names = (name for name in (*files, *why) if not any(map(is_junk, name.split("/"))))
+    shown = {name: f"{path}/{name if is_unicode(name) else printable(name)}" for name in names}
+    blobs = {shown[name]: blob for name, blob in files.items() if blob and name in shown and name not in why}
+    return ArchiveListing(blobs, {shown[name]: why[name] for name in why if name in shown}, damage)
 
 
 def blob_at(path: str) -> Blob:
@@ -102,15 +102,15 @@ def _file_at(path: str) -> FileInfo | None:
     return listing.files.get(path)
 
 
-def _list_zip(path: str, file: IO[bytes], members: _ArchiveMembers) -> None:
+def _list_zip(path: str, file: IO[bytes], files: _Files, links: _Links) -> None:
     for member in zip_members(file):
         if member.is_link and member.size <= _LONGEST_LINK:
-            members.links[_plain(member.name)] = os.fsdecode(MemberStream(file, member).read(member.size))
+            links[_plain(member.name)] = os.fsdecode(MemberStream(file, member).read(member.size))
         elif not member.name.endswith("/"):
-            members.files[_plain(member.name)] = Blob(path, member.size, zip_member=member)
+            files[_plain(member.name)] = Blob(path, member.size, zip_member=member)
 
 
-def _list_tar(path: str, file: IO[bytes], members: _ArchiveMembers) -> None:
+def _list_tar(path: str, file: IO[bytes], files: _Files, links: _Links) -> None:
     damaged = BadFileError("it is not a plain tar file, or it is truncated; copy or download it again")
     file.seek(0)
     try:
@@ -118,13 +118,13 @@ def _list_tar(path: str, file: IO[bytes], members: _ArchiveMembers) -> None:
             for member in archive:
                 name = _plain(member.name)
                 # tar stores the second of two hard-linked files as a reference to the first.
-                if member.islnk() and _plain(member.linkname) in members.files:
-                    members.files[name] = members.files[_plain(member.linkname)]
+                if member.islnk() and _plain(member.linkname) in files:
+                    files[name] = files[_plain(member.linkname)]
                 elif member.islnk() or member.issym():
-                    members.links[name] = member.linkname
+                    links[name] = member.linkname
                 elif member.isfile():
                     blob = Blob(path, member.size, tar_offset=member.offset_data)
-                    members.files[name] = None if member.issparse() else blob
+                    files[name] = None if member.issparse() else blob
             file.seek(archive.offset)
     except tarfile.TarError as error:
         raise damaged from error
@@ -137,31 +137,27 @@ def _plain(name: str) -> str:
     return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
 
 
-def _follow_links(members: _ArchiveMembers, role_of: Role) -> None:
-    targets = {name: target for name in members.links if (target := _resolved(name, members.links)) is not None}
+def _follow_links(files: _Files, links: _Links, role_of: Role) -> None:
+    """Add to `files` the names that links give them. Only the links that lead to no member stay in `links`."""
+    targets = {name: target for name in links if (target := _resolved(name, links)) is not None}
     for name, target in targets.items():
-        if target in members.files:
-            members.files[name] = members.files[target]
-            del members.links[name]
-    names = list(members.files)
-    for link in [link for link in targets if link in members.links]:
-        is_loop = link.startswith(posixpath.join(targets[link], ""))
-        for name, alias in _seen_through(link, targets[link], names):
-            members.links.pop(link, None)
+        if target in files:
+            files[name] = files[target]
+            del links[name]
+    names = list(files)
+    for link in [link for link in targets if link in links]:
+        folder = posixpath.join(targets[link], "")
+        for name in (name for name in names if name.startswith(folder)):
+            alias = f"{link}/{name.removeprefix(folder)}"
+            links.pop(link, None)
             # The file is read under its own name anyway, so another matters only if it puts it in another place.
             role = role_of(posixpath.dirname(alias))
-            if any(role) and role != role_of(posixpath.dirname(name)) and not is_loop:
-                members.files[alias] = members.files[name]
-
-
-def _seen_through(link: str, folder: str, names: list[str]) -> Iterator[tuple[str, str]]:
-    """Each name in a folder, and the name that a link to the folder gives it."""
-    prefix = posixpath.join(folder, "")
-    return ((name, f"{link}/{name.removeprefix(prefix)}") for name in names if name.startswith(prefix))
+            if any(role) and role != role_of(posixpath.dirname(name)) and not link.startswith(folder):
+                files[alias] = files[name]
 
 
 def _resolved(name: str, links: dict[str, str]) -> str | None:
-    """The name without links in it; None if they go round in a circle or leave the archive."""
+    """Return the name without links in it, or None if they go round in a circle or leave the archive."""
     done: list[str] = []
     todo, hops = name.split("/")[::-1], 0
     while todo:

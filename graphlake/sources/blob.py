@@ -19,13 +19,17 @@ _COPY_BYTES = 1 << 20
 
 
 class Blob(msgspec.Struct, frozen=True, array_like=True):
+    """Where the bytes of a source file lie: in a file of their own, or in a tar or zip file."""
+
     file: str
+    """The file on the disk or on S3. It is empty if no source offers the content."""
     size: int
     tar_offset: int | None = None
     zip_member: ZipMember | None = None
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
+        """Give the content as a seekable file. Raises OSError, or BadFileError if its archive is damaged."""
         with storage_for(self.file).open(self.file) as file, self.within(file) as content:
             yield content
 

@@ -1,4 +1,8 @@
-"""What a collection should hold, and where each of its graphs comes from."""
+"""Source files, and the *catalog* in which a lake records those of one collection.
+
+A file's *key* is its split and its id. Its *fingerprint* is a digest of its content, and its *version* also covers any
+other file that it is read with. A shard is redone when the version of one of its files changes.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -20,19 +24,21 @@ class SourceUnavailableError(BadFileError):
 
 
 class SourceFile(msgspec.Struct, frozen=True, array_like=True):
+    """A file in a source that holds one or more graphs, with the split and the id that its finder gave it."""
+
     path: str
-    """As people see it. For a member of an archive, the archive's path continued by the member's."""
+    """Its path as people see it. For a member of an archive, that is the archive's path continued by the member's."""
     split: str
     graph_id: str
     fingerprint: str
-    """Of the content; empty if that could not be read."""
+    """A digest of the content. It is empty if that could not be read."""
     blob: Blob
     model: "SourceFile | None" = None
     """Another file that it cannot be read without."""
 
     @classmethod
     def known_by_rows(cls, path: str, key: Key, version: str) -> Self:
-        """One that cannot be opened, and stands for the rows that the lake has of it."""
+        """Make a file that cannot be opened, and stands for the rows that the lake has of it."""
         return cls(path, *key, version, Blob("", 0))
 
     @property
@@ -41,14 +47,18 @@ class SourceFile(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def version(self) -> str:
-        """Changes with all that the file's rows come from."""
+        """A digest of all that the file's rows come from."""
         if self.model is None:
             return self.fingerprint
         return digest_of(self.fingerprint, self.model.graph_id, self.model.fingerprint)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The very content that was scanned, or a BadFileError."""
+        """Give the very content that was scanned, as a seekable file.
+
+        Raises:
+            SourceUnavailableError: The file cannot be read, or has changed since the scan.
+        """
         with ExitStack() as stack:
             try:
                 content = stack.enter_context(self.blob.open())
@@ -63,20 +73,25 @@ class SourceFile(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Rejection(msgspec.Struct, frozen=True, order=True):
+    """A source file that cannot be used, and why."""
+
     source_path: str
     split: str
     cause: str
 
 
 class Catalog(msgspec.Struct, frozen=True):
+    """The record of a collection's source files. A file stays in it for as long as its rows stay in the lake."""
+
     files: list[SourceFile] = []
-    """One for each key, in key order."""
+    """The one file that is read for each key, in key order."""
     refused: list[Rejection] = []
-    """Files that never reach a shard."""
+    """The files that were rejected before they reached a shard."""
     copies: list[SourceFile] = []
     """Files that are not read, because an equal one has their id. Only formats with longer ids record them."""
 
     def without(self, is_dropped: Callable[[str], bool]) -> "Catalog":
+        """Return the catalog without the files whose path `is_dropped`."""
         files, copies = ([file for file in each if not is_dropped(file.path)] for each in (self.files, self.copies))
         return Catalog(
             files, [rejection for rejection in self.refused if not is_dropped(rejection.source_path)], copies
@@ -103,6 +118,7 @@ class CollectionFiles(msgspec.Struct, frozen=True):
 
 
 def load_catalog(lake: LakeFolder, collection: str) -> Catalog | None:
+    """Return a collection's catalog, or None if it has none. Raises DamagedRecordError if it is damaged."""
     return lake.load(f"catalogs/{collection}.json", Catalog)
 
 

@@ -1,4 +1,8 @@
-"""How a format knows its files, and a source as the format sees it."""
+"""How a format finds its files.
+
+Each format has a `Finder`. The scan hands it a `Search` for each source, and the finder claims files with `Search.add`.
+A file is *settled* once it has not been modified for a while, so that it is unlikely to be still growing.
+"""
 
 import posixpath
 import time
@@ -26,13 +30,13 @@ BeforeReading = Callable[[int, int], None]
 
 
 def is_junk(name: str) -> bool:
-    """What macOS, editors and copying tools leave among people's files, and a lake's own folder."""
+    """Return whether a name is what macOS, an editor or a copying tool leaves behind, or a lake's own folder."""
     return name.startswith("._") or name in ("__MACOSX", "_graphlake", ".git", ".ipynb_checkpoints", ".Trash")
 
 
 @dataclass
 class Search:
-    """One source's files, whether loose or in archives, and what the formats make of them."""
+    """One source as the finders see it: its files, whether loose or in archives, and what they have made of them."""
 
     source: Source
     outermost_root: str
@@ -43,15 +47,15 @@ class Search:
     before_reading: BeforeReading
     on_disk: dict[str, FileInfo] = field(default_factory=dict)
     blobs: dict[str, Blob] = field(default_factory=dict)
-    """By path, which continues through an archive."""
+    """The files that the finders may claim, by their path, which continues through an archive."""
     in_inner_sources: list[str] = field(default_factory=list)
     """Files that are left out of `blobs`, because a source inside this one has them."""
     found: list[tuple[str, SourceFile]] = field(default_factory=list)
-    """Each with its collection."""
+    """The files that were claimed, each with its collection."""
     refused: list[tuple[str, Rejection]] = field(default_factory=list)
     """Files that were found but must not be read, each with its collection."""
     explained: dict[str, str] = field(default_factory=dict)
-    """Files that are known for what they are: found, skipped for this reason, or superseded by one that was found."""
+    """The files that a finder knows. A skipped one has its cause. One that is found, or superseded, has none."""
     growing: set[str] = field(default_factory=set)
     """Files on disk that were wanted, but may still be being written."""
     unread: set[str] = field(default_factory=set)
@@ -66,7 +70,11 @@ class Search:
     def recall(
         self, topic: str, files: Collection[str], learn: Callable[[str], T], value_type: type[T]
     ) -> tuple[dict[str, T], dict[str, str]]:
-        """Of files on disk that are settled: what is known, and why the others cannot be read."""
+        """Call `learn` on each settled file on disk, unless its answer is remembered under `topic`.
+
+        Returns:
+            The answer for each file, and the cause for each one that cannot be read.
+        """
         memo = FileMemo(f"{self.memo_prefix}-{topic}.json", value_type, reader_digest())
         infos, settling = {file: self.on_disk[file] for file in files}, self.settling(files)
         known, failed = memo.peek(infos, sure=self.may_read)
@@ -79,13 +87,21 @@ class Search:
         return {file: value for file, value in known.items() if file not in settling}, failed
 
     def settling(self, files: Iterable[str]) -> set[str]:
+        """Return those of the files on disk that are not settled yet."""
         now = time.time()
         return {file for file in files if abs(now - self.on_disk[file].modified) < self.settle_seconds}
 
     def learn(
         self, topic: str, paths: Iterable[str], examine: Callable[[str, IO[bytes]], T], value_type: type[T]
     ) -> dict[str, T]:
-        """Of each file that is settled and can be read. It is remembered for as long as the file stays the same."""
+        """Examine files, and return the answer for each one that is settled and can be read, by its path.
+
+        Args:
+            topic: The name under which answers are remembered, for as long as a file stays the same.
+            paths: Some of the paths in `blobs`.
+            examine: Is given a file's path and content. If it raises BadFileError, the file gets no answer.
+            value_type: The type of the answers, which msgspec must be able to store.
+        """
         inside = defaultdict(list)
         for path in paths:
             inside[self.blobs[path].file].append(path)
@@ -103,7 +119,7 @@ class Search:
         return {path: value for learnt in known.values() for path, value in learnt.items()}
 
     def fingerprints(self, topic: str, paths: Iterable[str]) -> dict[str, str]:
-        """Empty for a file that cannot be read."""
+        """Return each file's fingerprint by its path. It is empty for a file that cannot be read."""
         return defaultdict(str, self.learn(topic, paths, lambda _, content: content_digest(content), str))
 
     def add(self, collection: str, file: SourceFile, *, is_guess: bool = False, refusal: str = "") -> None:
@@ -126,7 +142,7 @@ class Search:
             self.explained[file.path] = ""
 
     def include_neighbours(self, is_wanted: Callable[[str], bool]) -> None:
-        """For a source that is one file, but needs others of its folder."""
+        """Add the wanted files of its folder to a source that is one file, and cannot be read without them."""
         storage, folder = storage_for(self.root), posixpath.dirname(self.root)
         for name in storage.children(folder):
             path = posixpath.join(folder, name)
@@ -141,18 +157,23 @@ class Search:
 
 @dataclass(frozen=True)
 class Finder:
-    """Takes every file with a suffix for a graph of one collection, named by its stem. Subclasses know better."""
+    """Finds a format's files in a source.
+
+    This class takes every file with one of its suffixes for a graph of one collection. A subclass overrides `find`
+    where names or content decide more than that.
+    """
 
     collection: str
     suffixes: tuple[str, ...] = ()
-    """In small letters. A file with one of them is rejected, rather than passed over, if it cannot be opened."""
+    """The suffixes, in small letters. A file with one of them is rejected, and not ignored, if it cannot be opened."""
     name: str = ""
-    """For its files, if their suffixes do not say it."""
+    """What messages call its files, if their suffixes do not say it."""
 
     def __str__(self) -> str:
         return self.name or f"{' or '.join(self.suffixes)} files"
 
     def claims(self, path: str) -> bool:
+        """Return whether a file's name looks like that of one of this format's files."""
         return path.lower().endswith(self.suffixes)
 
     def find(self, search: Search) -> None:
@@ -166,13 +187,13 @@ class Finder:
         return posixpath.splitext(posixpath.basename(path))[0]
 
     def place_of(self, search: Search, folder: str) -> tuple[str, str]:
-        """The collection and split under which to list a file that cannot be opened."""
+        """Return the collection and the split under which to list a file of this folder that cannot be opened."""
         return self.collection, NO_SPLIT
 
     def collections_of(self, path: str) -> tuple[str, ...]:
-        """Those that a file may belong to, going by its path alone."""
+        """Return the collections that a file may belong to, going by its path alone."""
         return (self.collection,)
 
     def role_of(self, folder: str) -> Hashable:
-        """What a folder's path says of its files. A link to a known folder is followed only to give it a new role."""
+        """Return what a folder's path says of its files. A link to a known folder is followed only for a new role."""
         return ()

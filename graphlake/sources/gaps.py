@@ -1,4 +1,7 @@
-"""Where the lake and its sources part ways, as the last run or tick saw it. `status` reads this, and no source."""
+"""The *gaps* between a lake and its sources: missing files, sources that are away, and skipped files.
+
+Each run and each tick of the sensor records them, so that `status` can report them without reading a source.
+"""
 
 import shlex
 from contextlib import suppress
@@ -48,7 +51,7 @@ def forget_command(lake: LakeFolder, source: str) -> str:
 
 
 def load_gaps(lake: LakeFolder) -> SourceGaps:
-    """Raises DamagedRecordError."""
+    """Return the gaps that were last recorded. Raises DamagedRecordError if their record is damaged."""
     return lake.load(_RECORD, SourceGaps) or SourceGaps()
 
 

@@ -3,8 +3,8 @@
 A format may offer longer ids for a file, each with one more of its folders. A file gets the shortest that it shares
 with no file of other content. Files that still share an id are therefore equal copies, and only one of them is read.
 
-An id grows when a namesake arrives, and its rows follow it. It never shrinks, so that a namesake that comes and goes
-renames nothing. The files that the lake knows count as namesakes whether or not this scan saw them.
+An id grows when another file collides with it, and its rows follow it. It never shrinks, so that a file that comes and
+goes renames nothing. The files that the lake knows count for collisions whether or not this scan saw them.
 """
 
 import posixpath
@@ -66,7 +66,7 @@ class IdChooser:
         return CollectionFiles(new_catalog, new_held, found, {key: old[1] for key, old in former_keys.items()})
 
     def _choose_ids(self, files: list[SourceFile]) -> dict[str, str]:
-        """Choose by full id. Of two entries for one file, the later has its present content."""
+        """Return each file's id, by its full id. Of two entries for one file, the later has its present content."""
         versions = {self._full_id(file): file.version for file in files if file.version}
         versions_at: dict[str, set[str | None]] = defaultdict(set)
         outgrown: set[str] = set()
@@ -94,8 +94,10 @@ class IdChooser:
         for file in found:
             if file.path not in known_paths:
                 arrivals[self._short_id(file), file.version][posixpath.dirname(file.path)] = file
+        if not arrivals:
+            return {}
         by_folder = defaultdict(list)
-        for file in known if arrivals else ():
+        for file in known:
             if self._is_out_of_sight(file, found_paths):
                 by_folder[posixpath.dirname(file.path)].append(file)
         moves: dict[str, SourceFile] = {}
@@ -108,7 +110,7 @@ class IdChooser:
         return moves
 
     def _stays(self, file: SourceFile, has_rows: bool) -> bool:
-        """Whether a file that was not found will still be in the catalog after this run."""
+        """Return whether a file that was not found will still be in the catalog after this run."""
         is_deleted = self._allow_delete and self._scan.would_have_found(file.path)
         is_replaced = file.path in self._scan.superseded
         return not self._scan.is_gone(file.path) or (has_rows and not is_deleted and not is_replaced)
@@ -144,8 +146,5 @@ def _names_in(folder: str) -> Set[str]:
 
 def _most_alike(folder: str, others: Iterable[str]) -> str:
     """Return the one whose path ends in the most parts of the folder's."""
-
-    def matches(other: str) -> list[bool]:
-        return list(map(str.__eq__, reversed(folder.split("/")), reversed(other.split("/"))))
-
-    return max(sorted(others), key=matches)
+    parts = folder.split("/")[::-1]
+    return max(sorted(others), key=lambda other: list(map(str.__eq__, parts, other.split("/")[::-1])))

@@ -35,18 +35,15 @@ def match_moves(departed: Mapping[str, str], offered: Mapping[str, str], arrived
     for needs_same_name in (True, False):
         for old in sorted(departed.keys() - moves.keys()):
             options = unclaimed[departed[old]]
-            if new := next((path for path in options if not needs_same_name or _same_name(path, old)), None):
+            ending = f"/{posixpath.basename(old)}" if needs_same_name else ""
+            if new := next((path for path in options if path.endswith(ending)), None):
                 moves[old] = new
                 options.remove(new)
     return moves
 
 
-def _same_name(path: str, other: str) -> bool:
-    return posixpath.basename(path) == posixpath.basename(other)
-
-
 def load_moves(lake: LakeFolder) -> Moves:
-    """Without the record, a moved file counts as missing, which loses nothing."""
+    """Return the moves of earlier runs. Without the record, a moved file counts as missing, which loses nothing."""
     with suppress(DamagedRecordError):
         return lake.load(_RECORD, dict[str, str]) or {}
     return {}

@@ -21,7 +21,11 @@ def storage_for(path: str) -> Storage:
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
-    """The one spelling of a path that the lake remembers. Links stay, since their names may give the collection."""
+    """Return the one spelling of a path that the lake remembers. Links stay, as their names may give the collection.
+
+    Raises:
+        GraphlakeError: The path looks like a URL, and is none of S3.
+    """
     path = portable(os.fspath(path))
     if re.match(r"s3://[^/]", path):
         return path.rstrip("/")

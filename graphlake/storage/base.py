@@ -1,4 +1,4 @@
-"""What the lake and the sources need from a file system."""
+"""What the lake and the sources need from a file system, so that a local disk and S3 serve alike."""
 
 import posixpath
 from abc import ABC, abstractmethod
@@ -16,63 +16,68 @@ RoleOf = Callable[[str], Hashable]
 
 
 class FileInfo(NamedTuple):
+    """What a listing says of one file."""
+
     size: int
     modified: float
     """Seconds since the epoch."""
     signature: str
-    """Differs after any change of content, unless the file `is_fresh`."""
+    """A text that differs after any change of content, unless the file `is_fresh`."""
     changed: float
     """When it last changed or arrived. No tool can set this."""
     is_fresh: bool = False
+    """Whether it changed so recently that a further change could leave its signature as it is."""
 
 
 @dataclass
 class Listing:
+    """The files under a path, and the places there that could not be listed."""
+
     files: dict[str, FileInfo] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
-    """Why, for each folder or link that could not be followed."""
+    """The cause for each folder or link that could not be followed."""
 
 
 class Storage(ABC):
-    """Failures are OSErrors, and a missing file is a FileNotFoundError."""
+    """A file system or an object store. Failures are OSErrors, and a missing file is a FileNotFoundError."""
 
     useful_threads = 1
     """How many small files are worth reading at once."""
 
     @abstractmethod
     def exists(self, path: str) -> bool:
-        """Whether there is a file or a folder."""
+        """Return whether there is a file or a folder at the path."""
 
     @abstractmethod
     def children(self, folder: str) -> list[str]:
-        """The names directly in a folder; none if it is missing."""
+        """List the names directly in a folder. A missing folder has none."""
 
     @abstractmethod
     def walk(self, path: str, skip: Skip = lambda name: False, role: RoleOf = lambda folder: None) -> Listing:
-        """Every file at or under a path, but for those with a name to `skip` below it; none if it is missing.
+        """List every file at or under a path, but for those with a name to `skip` below it. A missing path has none.
 
         Where links give a folder several paths, it is listed once for each `role` among them.
         """
 
     def folder_links(self, path: str, depth: int) -> list[str]:
-        """The links at a path, or at most so far below it, that lead to anything but a file."""
+        """List the links at a path, or at most so far below it, that lead to anything but a file."""
         return []
 
     @abstractmethod
     def open(self, path: str) -> IO[bytes]:
-        """A seekable file to read."""
+        """Open a file for reading. It is seekable."""
 
     @abstractmethod
     def create_in(
         self, folder: str, name: Callable[[], str], durable: bool = True
     ) -> AbstractContextManager[IO[bytes]]:
-        """A file to write and read back. It appears, whole, only on a clean exit, and is named then.
+        """Create a file to write and read back. It appears, whole, only on a clean exit, and is named then.
 
         One that is not `durable` may be damaged by a power cut, until `make_durable`.
         """
 
     def make_durable(self, folder: str, suffix: str) -> None:
-        """The files under it that end so. Waiting for the disk once is much quicker than for each file."""
+        """Sync the files under a folder that have a suffix. Doing all at once is much quicker than one by one."""
         return
 
     def create(self, path: str, durable: bool = True) -> AbstractContextManager[IO[bytes]]:
@@ -111,15 +116,15 @@ class Storage(ABC):
         return nullcontext()
 
     def local_folder(self, folder: str) -> str:
-        """The folder if it is on a real file system, else a cache folder that belongs to it."""
+        """Return the folder if it is on a real file system, and else a cache folder that belongs to it."""
         return folder
 
     def resolve(self, path: str) -> str:
-        """The path without links."""
+        """Return the path without links."""
         return path
 
     def polars_options(self) -> dict[str, str] | None:
-        """The `storage_options` with which Polars reaches the same files."""
+        """Return the `storage_options` with which Polars reaches the same files."""
         return None
 
     def read(self, path: str) -> bytes:

@@ -10,7 +10,7 @@ _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
 def exchange(first: str, second: str) -> bool:
-    """Returns False, having done nothing, where the system or the file system cannot."""
+    """Swap two paths. Return False, having done nothing, where the system or the file system cannot."""
     libc = ctypes.CDLL(None, use_errno=True)
     if hasattr(libc, "renameat2"):
         failed = libc.renameat2(_CURRENT_FOLDER, os.fsencode(first), _CURRENT_FOLDER, os.fsencode(second), _SWAP)

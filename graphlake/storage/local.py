@@ -1,4 +1,4 @@
-"""A POSIX file system."""
+"""Storage on a POSIX file system."""
 
 import os
 import shutil
@@ -22,12 +22,12 @@ _LARGE_BYTES = 1 << 20
 
 
 def native(path: str) -> str:
-    """A path as this process must spell it. Everywhere else it is UTF-8, so that a lake is the same in any locale."""
+    """Spell a path as this process must. Everywhere else it is UTF-8, so that a lake is the same in any locale."""
     return os.fsdecode(path.encode("utf-8", "surrogateescape"))
 
 
 def portable(path: str) -> str:
-    """The reverse of `native`."""
+    """Spell a path of this process as UTF-8. It is the reverse of `native`."""
     try:
         return os.fsencode(path).decode("utf-8", "surrogateescape")
     except UnicodeEncodeError:  # Then it did not come from the system.
@@ -35,6 +35,8 @@ def portable(path: str) -> str:
 
 
 class LocalStorage(Storage):
+    """The storage of all paths that are no URLs. It syncs what it writes to the disk, unless told not to."""
+
     def exists(self, path: str) -> bool:
         return os.path.exists(native(path))
 

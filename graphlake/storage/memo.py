@@ -31,16 +31,24 @@ def memos_unsaved() -> Iterator[None]:
 
 
 class _Entries(msgspec.Struct, Generic[T]):
-    """By path. Each starts with the signature and method that it holds for."""
+    """The content of a memo's file. Each entry is found by a path, and starts with the signature that it holds for."""
 
     learnt: dict[str, tuple[str, bool, T]] = {}
-    """With whether the file was fresh."""
+    """Each value, after whether its file was fresh."""
     failed: dict[str, tuple[str, float, str]] = {}
-    """With the time and the cause."""
+    """The time and the cause of each failure to read."""
 
 
 class FileMemo(Generic[T]):
-    """A cache keyed by each file's path and signature, and by the `method` of learning. Losing it costs only time."""
+    """A cache of one value for each file, which holds for as long as the file's signature does.
+
+    Losing it costs only time.
+
+    Args:
+        path: The file that keeps the cache.
+        value_type: The type of the values, which msgspec must be able to store.
+        method: A text that changes with the way of learning the values, and so outdates them all.
+    """
 
     def __init__(self, path: str, value_type: type[T], method: str = "") -> None:
         self._path, self._method = path, method
@@ -49,7 +57,7 @@ class FileMemo(Generic[T]):
             self._entries = checked_json.decode(storage_for(path).read(path), _Entries[value_type])  # type: ignore[valid-type]
 
     def peek(self, files: Mapping[str, FileInfo], *, sure: bool = False) -> tuple[dict[str, T], dict[str, str]]:
-        """As `recall`, but it leaves out what would have to be read. `sure` also leaves out what was learnt fresh."""
+        """Do as `recall`, but leave out what would have to be read. `sure` also leaves out what was learnt fresh."""
         keys = {path: info.signature + self._method for path, info in files.items()}
         learnt, failed, now = self._entries.learnt.items(), self._entries.failed.items(), time.time()
         return (
@@ -60,7 +68,7 @@ class FileMemo(Generic[T]):
     def recall(
         self, files: Mapping[str, FileInfo], learn: Callable[[str], T], leave: Container[str] = ()
     ) -> tuple[dict[str, T], dict[str, str]]:
-        """What is known of each file, after learning the new and changed ones; and why others could not be read.
+        """Learn the new and changed files. Return the value of each file, and why others could not be read.
 
         Files to `leave` are not read, but what is known of them is kept.
         """

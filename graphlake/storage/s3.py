@@ -34,14 +34,16 @@ _MOST_DELETES_AT_ONCE = 1000
 
 T = TypeVar("T")
 
-# Both by the folder that they cover.
+# The locks that this process holds, and its cached listings, each by the folder that it covers.
 _leases: dict[str, Lease] = {}
-_snapshots: dict[str, ListingCache] = {}
+_listings: dict[str, ListingCache] = {}
 os.register_at_fork(after_in_child=_leases.clear)
-os.register_at_fork(after_in_child=_snapshots.clear)
+os.register_at_fork(after_in_child=_listings.clear)
 
 
 class S3Storage(Storage):
+    """The storage of all `s3://` URLs. It has no state: locks and cached listings belong to the process."""
+
     useful_threads = CONNECTIONS
 
     def exists(self, path: str) -> bool:
@@ -79,14 +81,14 @@ class S3Storage(Storage):
             if (known := listing.recall(path)) is not None:
                 return known
         content, response = download(path)
-        if listing := _around(path, _snapshots):
+        if listing := _around(path, _listings):
             listing.remember(path, response["ETag"], content)
         return content
 
     def write(self, path: str, content: bytes, durable: bool = True) -> None:
         _before_changing(path)
         response = request("put_object", path, Body=content)
-        if listing := _around(path, _snapshots):
+        if listing := _around(path, _listings):
             listing.remember(path, response["ETag"], content)
 
     @contextmanager
@@ -135,11 +137,11 @@ class S3Storage(Storage):
 
     @contextmanager
     def cached_listing(self, folder: str) -> Iterator[None]:
-        _snapshots[folder] = ListingCache(lambda: _list(folder), f"{self.local_folder(folder)}/objects")
+        _listings[folder] = ListingCache(lambda: _list(folder), f"{self.local_folder(folder)}/objects")
         try:
             yield
         finally:
-            _snapshots.pop(folder, None)
+            _listings.pop(folder, None)
 
     def local_folder(self, folder: str) -> str:
         with plain_errors(folder):
@@ -166,14 +168,14 @@ def _around(url: str, by_folder: Mapping[str, T]) -> T | None:
 
 
 def _current_listing(url: str) -> ListingCache | None:
-    listing = _around(url, _snapshots)
+    listing = _around(url, _listings)
     return listing if listing and listing.is_current else None
 
 
 def _before_changing(url: str) -> None:
     if lease := _around(url, _leases):
         lease.confirm()
-    if listing := _around(url, _snapshots):
+    if listing := _around(url, _listings):
         listing.is_current = False
 
 
@@ -215,14 +217,15 @@ def _delete(urls: Sequence[str]) -> None:
         objects = [{"Key": bucket_and_key(url)[1]} for url in batch]
         with plain_errors(batch[0]):
             response = client().delete_objects(Bucket=bucket, Delete={"Objects": objects, "Quiet": True})
-        for failure in response.get("Errors", []):
+        if failures := response.get("Errors"):
+            failure = failures[0]
             raise OSError(errno.EIO, f"S3: cannot delete ({failure['Message']})", f"{SCHEME}{bucket}/{failure['Key']}")
         _forget(batch)
 
 
 def _forget(urls: Iterable[str]) -> None:
     for url in urls:
-        if listing := _around(url, _snapshots):
+        if listing := _around(url, _listings):
             listing.forget(url)
 
 

@@ -38,7 +38,7 @@ def client() -> Any:
 
 
 def credentials() -> Any:
-    """As they are now; temporary ones get renewed. None if there are none."""
+    """Return the credentials as they are now, or None if there are none. Temporary ones get renewed."""
     found = _connect_here()[0].get_credentials()
     return found and found.get_frozen_credentials()
 
@@ -51,7 +51,7 @@ def request(operation: str, url: str, **arguments: object) -> Any:
 
 
 def download(url: str, **arguments: object) -> tuple[bytes, dict[str, Any]]:
-    """The content and the response. botocore retries a request, but not a body that breaks off."""
+    """Return an object's content and the response. botocore retries a request, but not a body that breaks off."""
     attempts_left = 3
     while True:
         response = request("get_object", url, **arguments)
@@ -64,7 +64,7 @@ def download(url: str, **arguments: object) -> tuple[bytes, dict[str, Any]]:
 
 
 def pages(operation: str, folder: str, **arguments: object) -> Iterator[dict[str, Any]]:
-    """Of a listing. Its prefix ends in a slash, as policies for one folder and some stores demand."""
+    """Yield the pages of a listing. Its prefix ends in a slash, as policies for one folder and some stores demand."""
     bucket, prefix = bucket_and_key(f"{folder}/")
     with plain_errors(folder):
         yield from client().get_paginator(operation).paginate(Bucket=bucket, Prefix=prefix, **arguments)

@@ -18,7 +18,10 @@ _BLOCKS_KEPT = 32
 
 
 class ObjectFile(Seekable, io.RawIOBase):
-    """All bytes come from the version that was opened. Once that is gone, a read raises FileNotFoundError."""
+    """An object on S3 as a file, which is downloaded in blocks as it is read.
+
+    All bytes come from the version that was opened. Once that is gone, a read raises FileNotFoundError.
+    """
 
     def __init__(self, url: str) -> None:
         self.name = url
@@ -32,7 +35,7 @@ class ObjectFile(Seekable, io.RawIOBase):
                 raise
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        """Up to the end of a block."""
+        """Fill the buffer, up to the end of a block."""
         if self._position >= self._size:
             return 0
         target = memoryview(buffer).cast("B")

@@ -23,6 +23,8 @@ _WRONG_ETAG = '"00000000000000000000000000000000"'
 
 
 class _Claim(msgspec.Struct):
+    """The content of the lock's object: who holds the lock, and for how many seconds after this was written."""
+
     holder: str = ""
     """Empty once released."""
     seconds: float = 0
@@ -33,6 +35,8 @@ class _Claim(msgspec.Struct):
 
 
 class Lease:
+    """One process's hold on the lock at a URL. It must be renewed, and is lost if another process takes it over."""
+
     def __init__(self, url: str) -> None:
         self.holder = uuid.uuid4().hex
         self._url = url
@@ -44,6 +48,7 @@ class Lease:
         self._renewing = threading.Lock()
 
     def take(self, dead_holder: str) -> bool:
+        """Try once to take the lock, which is free if it is released, has expired or is held by `dead_holder`."""
         claim, self._etag, age = self._read()
         self._probed = claim.probed
         is_free = claim.holder in ("", dead_holder) or age > claim.seconds
@@ -69,6 +74,7 @@ class Lease:
             self.renew()
 
     def renew(self) -> None:
+        """Extend the lease. Raises OSError if it is lost."""
         with self._renewing:
             self._is_lost = self._is_lost or not self._write(_Claim(self.holder, LEASE_SECONDS))
         if self._is_lost:
@@ -84,7 +90,7 @@ class Lease:
             self._write(_Claim())
 
     def _read(self) -> tuple[_Claim, str | None, float]:
-        """The claim, its ETag and its age. That is by the server's clock alone, so machines need not agree."""
+        """Return the claim, its ETag and its age. That is by the server's clock, so machines need not agree."""
         try:
             content, response = download(self._url)
         except FileNotFoundError:
@@ -97,7 +103,7 @@ class Lease:
         return claim, response["ETag"], (now - response["LastModified"]).total_seconds()
 
     def _write(self, claim: _Claim) -> bool:
-        """False if somebody else wrote first."""
+        """Write a claim. Return False if somebody else wrote first."""
         for _ in range(_WRITE_ATTEMPTS):
             if self._put(claim, self._etag):
                 return True
@@ -112,7 +118,7 @@ class Lease:
         raise OSError(errno.ENOTSUP, f"S3: {cause}", self._url)
 
     def _put(self, claim: _Claim, etag: str | None) -> bool:
-        """False if the store says that the object has not this ETag, or, given none, that the object exists."""
+        """Return False if the store says that the object has not this ETag or, given none, that it exists."""
         sent, body = time.time(), msgspec.json.encode(msgspec.structs.replace(claim, probed=self._probed))
         condition = {"IfMatch": etag.strip('"') if self._drops_quotes else etag} if etag else {"IfNoneMatch": "*"}
         try:
@@ -127,7 +133,10 @@ class Lease:
 
 @contextmanager
 def leased(url: str, local_path: str, on_wait: Callable[[], None]) -> Iterator[Lease]:
-    """Holders on one machine also hold a file lock, so whoever gets that knows that the last of them has ended."""
+    """Wait for the lock at a URL, and hold it for the block. Raises OSError if the store cannot lock.
+
+    Holders on one machine also hold the file lock `local_path`, so whoever gets that knows that the last one has ended.
+    """
     lease, last_holder, stop = Lease(url), Path(f"{local_path}.holder"), threading.Event()
     with LocalStorage().lock(local_path, on_wait):
         dead_holder = last_holder.read_text() if last_holder.exists() else ""

@@ -10,7 +10,7 @@ from graphlake.util.digest import digest_of
 
 
 class ListingCache:
-    """The listing is made at the first question and serves until the first write.
+    """The cached listing of one folder on S3. It is made at the first question, and serves until the first write.
 
     Contents are also kept on disk, each under its ETag, for later runs. Losing them costs only time.
     """

@@ -9,12 +9,15 @@ from graphlake.errors import BadFileError
 
 
 def window(file: IO[bytes], start: int, size: int) -> IO[bytes]:
-    """Nothing is copied. Several windows may share a file, which stays open when they close."""
+    """Return `size` bytes of a file, from `start` on, as a file.
+
+    Nothing is copied. Several windows may share a file, which stays open when they close.
+    """
     return cast(IO[bytes], _Stretch(file, start, size))
 
 
 class Seekable(io.IOBase):
-    """Keeps the position in a file that is only read."""
+    """The base of files that are only read. It keeps the position, and a subclass sets `_size` and reads."""
 
     _position = _size = 0
 
@@ -31,6 +34,8 @@ class Seekable(io.IOBase):
 
 
 class _Stretch(Seekable, io.BufferedIOBase):
+    """The file that `window` returns. It raises BadFileError if the outer file ends within it."""
+
     def __init__(self, file: IO[bytes], start: int, size: int) -> None:
         self._file, self._start, self._size = file, start, size
 

@@ -49,9 +49,8 @@ def _to_version_4(lake: LakeFolder, collection: str, stage: str, manifest: Manif
     tables = dict(manifest.tables)
     for name, table in manifest.tables.items():
         if not table.arrow_schema:
-            tables[name] = TableRecord.of(
-                name, table.internal, _schema_in_files(lake, collection, stage, manifest, name)
-            )
+            schema = _schema_in_files(lake, collection, stage, manifest, name)
+            tables[name] = TableRecord.of(name, table.internal, schema)
     options = manifest.options
     if stage in _OPTION_OF_STAGE and manifest.inputs and not options:
         # Version 1 kept the options of all stages together, in the lake's settings.
@@ -101,7 +100,7 @@ def load_manifest(lake: LakeFolder, name: str) -> Manifest | None:
     try:
         return None if fields is None else msgspec.convert(_ABSENT_IN_VERSION_1 | fields, Manifest)
     except msgspec.ValidationError as error:
-        raise DamagedRecordError.of(lake.private(name), error) from error
+        raise DamagedRecordError(lake.private(name), error) from error
 
 
 def migrate(lake: LakeFolder) -> None:
@@ -110,23 +109,15 @@ def migrate(lake: LakeFolder) -> None:
     That includes the manifests that a killed run was about to publish.
     """
     for version in range((lake.format_version() or 1) + 1, FORMAT_VERSION + 1):
-        for collection, stage in lake.unfinished_commits():
-            if manifest := _save_upgraded(
-                lake, f"staging/{collection}/{stage}/commit.json", collection, stage, version
-            ):
-                _undo_half_swaps(lake, collection, manifest)
-        for collection in lake.collections():
-            for stage in lake.stages(collection):
-                _save_upgraded(lake, f"manifests/{collection}/{stage}.json", collection, stage, version)
+        commits = [(c, stage, f"staging/{c}/{stage}/commit.json") for c, stage in lake.unfinished_commits()]
+        published = [(c, stage, f"manifests/{c}/{stage}.json") for c in lake.collections() for stage in lake.stages(c)]
+        for collection, stage, name in commits + published:
+            if (manifest := load_manifest(lake, name)) and manifest.format < version:
+                manifest = upgraded(lake, collection, stage, manifest, version)
+                if name.startswith("staging/"):
+                    _undo_half_swaps(lake, collection, manifest)
+                lake.save(name, manifest)
         lake.save_format_version(version)
-
-
-def _save_upgraded(lake: LakeFolder, name: str, collection: str, stage: str, version: int) -> Manifest | None:
-    manifest = load_manifest(lake, name)
-    if manifest and manifest.format < version:
-        manifest = upgraded(lake, collection, stage, manifest, version)
-        lake.save(name, manifest)
-    return manifest
 
 
 def _undo_half_swaps(lake: LakeFolder, collection: str, manifest: Manifest) -> None:
