@@ -12,6 +12,7 @@ _ROW, _LETTER, _BARS = 22, 8, 300
 
 
 def bar_chart(title: str, bars: Mapping[str, int]) -> dg.MarkdownMetadataValue:
+    """Draw a horizontal bar for each label, in the given order."""
     longest, labels = max([1, *bars.values()]), max([190, *(_LETTER * len(label) + 16 for label in bars)])
     shapes = [
         '<rect width="100%" height="100%" fill="white"/>',

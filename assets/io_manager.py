@@ -10,10 +10,12 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.lake.state import LakeState
 
 IO_MANAGER = "graphlake_io"
-"""Its key."""
+"""The IO manager's resource key."""
 
 
 class _TableLoader(dg.IOManager):
+    """Loads a table as the input of a user's asset. It stores nothing, since the engine writes the tables."""
+
     def __init__(self, lake: LakeFolder, lineage: Lineage) -> None:
         self._lake, self._tables = lake, {lineage.key(table.name): table for table in lineage.tables}
 
@@ -21,7 +23,7 @@ class _TableLoader(dg.IOManager):
         raise GraphlakeError("graphlake's IO manager only reads. To write a table, use graphlake.graph_table.")
 
     def load_input(self, context: dg.InputContext) -> object:
-        """The partitions that map to the caller's, as `Lake.table` gives them. It takes no lock."""
+        """Read the partitions that map to the caller's, as `Lake.table` gives them. This takes no lock."""
         import polars as pl
 
         from graphlake.reader.frames import scan
@@ -39,6 +41,8 @@ class _TableLoader(dg.IOManager):
 
 
 def io_manager_of(lineage: Lineage) -> dg.IOManagerDefinition:
+    """Make the IO manager that reads the tables of one lake."""
+
     @dg.io_manager(required_resource_keys={lineage.name(LAKE)}, description="Reads the lake's tables.")
     def tables(context: dg.InitResourceContext) -> _TableLoader:
         return _TableLoader(access_in(context, lineage).folder, lineage)

@@ -11,11 +11,12 @@ _MARK = "trained-by-dagster"
 
 
 def mark_as_own(model: ModelFolder) -> None:
+    """Record that the asset trained the model that is now in the folder."""
     (model.path / _MARK).write_text(_signature(model))
 
 
 def may_replace(out: Path, experiment: Experiment) -> bool:
-    """Whether the training would replace only the asset's own results of this very experiment."""
+    """Return whether the training would replace only the asset's own results of this very experiment."""
     model = ModelFolder(out / experiment.name)
     try:
         if (model.path / _MARK).read_text() != _signature(model) or model.read_record().experiment != experiment:
@@ -29,6 +30,6 @@ def may_replace(out: Path, experiment: Experiment) -> bool:
 
 
 def _signature(model: ModelFolder) -> str:
-    """Changes with any later training in the folder, even one that gives the same weights or has not ended."""
+    """Return a digest that any later training changes, even one that gives the same weights or has not ended."""
     files = [path.stat() for path in (model.weights, model.checkpoint) if path.exists()]
     return digest_of([(file.st_size, file.st_mtime_ns) for file in files])

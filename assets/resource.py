@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -29,16 +29,42 @@ UNATTENDED_TAG = "graphlake/unattended"
 
 @dataclass(frozen=True)
 class LakeAccess:
-    """What the resource gives. Only `open` takes the lake's lock, and the process keeps it until its last step ends."""
+    """The value that a `LakeResource` gives to steps and ticks."""
 
     folder: LakeFolder
-    request: Update
-    open: Callable[[Lineage], tuple[Session, History]]
+    request: Update = field(default_factory=Update)
+    open: Callable[[Lineage], tuple[Session, History]] | None = None
+    """Takes the lake's lock, which the process keeps until its last step ends. None where the lake is only read."""
     fail_on_rejected: bool = False
 
 
 class LakeResource(dg.ConfigurableResource[LakeAccess]):
-    """A graphlake lake."""
+    """A graphlake lake, with its sources and the options of `graphlake run`. Pass it to `definitions_for`.
+
+    Any value but `plugins` may be a `dagster.EnvVar`.
+
+    Args:
+        path: The lake's folder or `s3://` URL.
+        source: A path or `s3://` URL to read, beside the sources that the lake remembers.
+        sources: Further sources.
+        split: The split of files whose folder names none. By default, train.
+        collections: The collections whose sources are read. By default, all.
+        plugins: Files or modules with tables and formats, which are loaded with the definitions.
+        workers: The number of local worker processes. By default, one for each core.
+        scheduler: The address of a Dask scheduler, whose workers replace the local ones.
+        allow_delete: Whether runs remove the graphs whose source files are missing.
+        keep_unused_inputs: Whether pruning keeps unused inputs. By default, as the lake remembers.
+        folds: The number of cross-validation folds. By default, as the lake remembers.
+        fail_on_rejected: Whether a run fails, after it has published all else, if files are rejected.
+        settle_seconds: The sensor and the schedule leave a file for later if it was modified this recently.
+
+    Raises:
+        pydantic.ValidationError: If an argument is unknown, has the wrong type or is out of range. A wrong `split`,
+            `folds` or `collections` is found later: it fails the run, or becomes the tick's reason for skipping.
+
+    Example:
+        >>> lake = LakeResource(path="lake", source="data", folds=3)
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -48,21 +74,20 @@ class LakeResource(dg.ConfigurableResource[LakeAccess]):
     split: str | None = Field(default=None, description="For files whose folder names none. By default, train.")
     collections: list[str] = Field(default=[], description="Read the sources of only these. By default, of all.")
     plugins: list[str] = Field(default=[], description="Files or modules with tables, loaded with the definitions.")
-    workers: int | None = Field(
-        default=None, ge=1, description="Local worker processes. By default, one for each core."
-    )
-    scheduler: str | None = Field(
-        default=None, description="A Dask scheduler's address. Its workers replace the local ones."
-    )
+    workers: int | None = Field(default=None, ge=1, description="Worker processes. By default, one for each core.")
+    scheduler: str | None = Field(default=None, description="The address of a Dask scheduler to run shards on.")
     allow_delete: bool = Field(default=False, description="Remove the graphs whose source files are missing.")
     keep_unused_inputs: bool | None = Field(default=None, description="For pruning. By default, as the lake remembers.")
     folds: int | None = Field(default=None, description="Cross-validation folds. By default, as the lake remembers.")
     fail_on_rejected: bool = Field(default=False, description="Fail a run, after publishing, if files are rejected.")
-    settle_seconds: float = Field(
-        default=10, ge=0, description="The sensor and the schedule leave files this fresh: they may still be growing."
-    )
+    settle_seconds: float = Field(default=10, ge=0, description="Ticks leave files this fresh, which may still grow.")
 
     def request(self, *, unattended: bool) -> Update:
+        """Return the update that the fields ask for. Only an unattended one waits for files to settle.
+
+        Raises:
+            GraphlakeError: If `split` or `folds` is not valid.
+        """
         require_choice("split", self.split, (None, *SPLITS))
         if self.folds is not None and self.folds < 2:
             raise GraphlakeError(f"folds must be at least 2, not {self.folds}.")
@@ -78,7 +103,7 @@ class LakeResource(dg.ConfigurableResource[LakeAccess]):
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[LakeAccess]:
-        """Outside a run, as in a tick, nobody is attending."""
+        """Give a run or a tick its access to the lake. Dagster calls this. A tick counts as unattended."""
         lake, observer, run = LakeFolder.at(self.path), LogObserver(context.log), context.run
         request = self.request(unattended=run is None or UNATTENDED_TAG in run.tags)
 
@@ -114,16 +139,19 @@ def _finish(session: Session, history: History, observer: Observer) -> None:
 
 
 def tags_of(lake: LakeFolder) -> dict[str, str]:
-    """Of every run that opens it. The instance may be shared with other lakes and other code."""
+    """Return the tags of every run that opens the lake. The instance may be shared with other lakes and other code."""
     return {LAKE_TAG: printable(lake.root)}
 
 
 def access_in(context: Any, lineage: Lineage) -> LakeAccess:
+    """Return the value of the lake's resource in a step's or another resource's context."""
     access: LakeAccess = getattr(context.resources, lineage.name(LAKE))
     return access
 
 
 class LogObserver(Observer):
+    """Passes the engine's notes and warnings to the log of a run."""
+
     def __init__(self, log: Any) -> None:
         self._log = log
 

@@ -8,8 +8,8 @@ import dagster as dg
 
 from graphlake.assets.history import History
 from graphlake.assets.lineage import Lineage
+from graphlake.assets.metadata import observation_of, source_totals
 from graphlake.assets.resource import LAKE, access_in
-from graphlake.assets.results import observation_of, totals_of
 from graphlake.engine.format import Format
 from graphlake.engine.update_plan import UpdatePlan
 from graphlake.lake.state import LakeState
@@ -17,7 +17,10 @@ from graphlake.util.digest import digest_of
 
 
 def source_asset(its_format: Format, lineage: Lineage) -> dg.AssetsDefinition:
-    """Runs and the sensor observe it too. It has partitions, so that a file makes only its own collection stale."""
+    """Make the observable asset for a format's files. Runs and the sensor observe it too.
+
+    It has partitions, so that a changed file makes only its own collection stale.
+    """
     spec = dg.AssetSpec(
         lineage.key(its_format.source),
         description=its_format.source_description,
@@ -28,16 +31,15 @@ def source_asset(its_format: Format, lineage: Lineage) -> dg.AssetsDefinition:
     def observe(context: dg.AssetExecutionContext) -> Iterator[dg.ObserveResult]:
         access = access_in(context, lineage)
         update_plan = UpdatePlan(LakeState(access.folder), lineage.registry, access.request)
+        history = History(context.instance, lineage, update_plan)
+        totals = source_totals(update_plan, its_format)
         if context.has_partition_key:
+            history.observe(its_format, context.partition_key)
             version, metadata = observation_of(update_plan, its_format, context.partition_key)
-        else:  # As from the UI's button.
-            history = History(context.instance, lineage, update_plan)
-            for collection in its_format.collections:
-                history.observe(its_format, collection, context.log_event, again=True)
-            version = digest_of([observation_of(update_plan, its_format, name)[0] for name in its_format.collections])
-            metadata = {}
-        metadata |= totals_of(update_plan, its_format)
-        yield dg.ObserveResult(asset_key=spec.key, metadata=metadata, data_version=dg.DataVersion(version))
+        else:  # The UI's button gives no partition.
+            versions = [history.observe(its_format, name, context.log_event) for name in its_format.collections]
+            version, metadata = digest_of(versions), {}
+        yield dg.ObserveResult(asset_key=spec.key, metadata=metadata | totals, data_version=dg.DataVersion(version))
 
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
         declare = dg.multi_observable_source_asset(

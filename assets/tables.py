@@ -6,14 +6,15 @@ import dagster as dg
 
 from graphlake.assets.io_manager import IO_MANAGER
 from graphlake.assets.lineage import Lineage
+from graphlake.assets.metadata import column_schema
 from graphlake.assets.resource import LAKE
-from graphlake.assets.results import column_schema
 from graphlake.assets.step import Results, Step
 from graphlake.engine.rejections import REJECTED_FILES
 from graphlake.engine.stage import Stage
 
 
 def assets_of(stage: Stage, lineage: Lineage) -> dg.AssetsDefinition:
+    """Make the op of a stage, with an asset for each table that the stage owns, and their checks."""
     tables = lineage.tables_of(stage)
     specs = [
         dg.AssetSpec(

@@ -10,12 +10,12 @@ import msgspec
 
 from graphlake.assets.history import History
 from graphlake.assets.lineage import Lineage
-from graphlake.assets.resource import LakeResource
+from graphlake.assets.resource import LakeAccess, LakeResource
 from graphlake.engine.session import create_if_absent
 from graphlake.errors import GraphlakeError
-from graphlake.pipelines.glance import Glance, access_to
 from graphlake.pipelines.jobs import BUILD_LAKE
 from graphlake.pipelines.runs import ABANDONED_TAG, LakeRuns
+from graphlake.pipelines.tick import TickEvaluation
 from graphlake.util.digest import digest_of
 from graphlake.util.text import printable
 
@@ -28,6 +28,8 @@ Ticks = Iterator[dg.RunRequest | dg.SkipReason]
 
 
 class _Cursor(msgspec.Struct):
+    """What the sensor remembers from one tick to the next."""
+
     asked: dict[str, float] = {}
     """When a run was requested, by the state of the collection that called for it."""
     reported: str = ""
@@ -37,6 +39,7 @@ class _Cursor(msgspec.Struct):
 
 
 def require_schedule(cron: str | None, timezone: str | None) -> None:
+    """Raise GraphlakeError if the cron schedule or the time zone is not valid. None stands for the default."""
     try:
         zoneinfo.ZoneInfo(timezone or "UTC")
     except (KeyError, ValueError, OSError):
@@ -48,6 +51,8 @@ def require_schedule(cron: str | None, timezone: str | None) -> None:
 
 
 def daily_schedule(lake: LakeResource, lineage: Lineage, cron: str, timezone: str) -> dg.ScheduleDefinition:
+    """Make the schedule, which builds every collection that is out of date, whatever became of its last run."""
+
     @dg.schedule(
         name=lineage.name("daily_build"),
         job_name=lineage.name(BUILD_LAKE),
@@ -58,21 +63,23 @@ def daily_schedule(lake: LakeResource, lineage: Lineage, cron: str, timezone: st
     def daily_build(context: dg.ScheduleEvaluationContext) -> Ticks:
         """Builds each collection that is out of date."""
         try:
-            access = access_to(lake)
+            access = _access_to(lake)
             if context.instance_ref:
                 LakeRuns(context.instance, lineage, access.folder).end_abandoned()
-            glance = Glance(access, lineage, context.log)
+            tick = TickEvaluation(access, lineage, context.log)
         except GraphlakeError as error:
             yield _skip(context, error)
             return
-        yield from (glance.run_request(collection, run_key=collection) for collection in glance.due)
-        if not glance.due:
-            yield glance.skip_reason([])
+        yield from (tick.run_request(collection, run_key=collection) for collection in tick.due)
+        if not tick.due:
+            yield tick.skip_reason([])
 
     return daily_build
 
 
 def source_sensor(lake: LakeResource, lineage: Lineage, interval_seconds: int, timezone: str) -> dg.SensorDefinition:
+    """Make the sensor, which builds what is out of date and keeps the history in step with the lake."""
+
     @dg.sensor(
         name=lineage.name("source_changes"),
         job_name=lineage.name(BUILD_LAKE),
@@ -83,33 +90,35 @@ def source_sensor(lake: LakeResource, lineage: Lineage, interval_seconds: int, t
         """Notices new, changed and deleted source files, and damage to the lake."""
         cursor = msgspec.json.decode(context.cursor or "{}", type=_Cursor)
         try:
-            access = access_to(lake)
-            if (runs := LakeRuns(context.instance, lineage, access.folder)).end_abandoned():
+            access = _access_to(lake)
+            runs = LakeRuns(context.instance, lineage, access.folder)
+            if runs.end_abandoned():
                 cursor.asked = {}  # What a killed run left undone is due at once.
                 context.update_cursor(msgspec.json.encode(cursor).decode())
             if under_way := runs.under_way(getattr(context.code_location_origin, "location_name", None)):
                 yield dg.SkipReason(under_way)
                 return
-            glance = Glance(access, lineage, context.log)
+            tick = TickEvaluation(access, lineage, context.log)
             # Other assets may load a table as soon as it is reported, even an empty one, and that needs a lake.
-            create_if_absent(access.folder, glance)
+            create_if_absent(access.folder, tick)
         except GraphlakeError as error:
             yield _skip(context, error)
             return
-        states = {collection: glance.state_of(collection) for collection in lineage.registry.collections}
-        _report(History(context.instance, lineage, glance.update_plan), cursor, digest_of(states), runs.last_change())
+        states = {collection: tick.state_of(collection) for collection in lineage.registry.collections}
+        history = History(context.instance, lineage, tick.update_plan, in_tick=True)
+        _report(history, cursor, digest_of(states), runs.last_change())
 
-        asked, holds = {}, []
-        for collection in glance.due:
+        asked, reasons_to_wait = {}, []
+        for collection in tick.due:
             earlier = cursor.asked.get(states[collection], 0)
-            if hold := _hold(glance, runs, collection, earlier, zoneinfo.ZoneInfo(timezone)):
-                holds.append(hold)
+            if reason := _reason_to_wait(tick, runs, collection, earlier, zoneinfo.ZoneInfo(timezone)):
+                reasons_to_wait.append(reason)
             else:
-                yield glance.run_request(collection)
-            asked[states[collection]] = earlier if hold else time.time()
+                yield tick.run_request(collection)
+            asked[states[collection]] = earlier if reason else time.time()
         context.update_cursor(msgspec.json.encode(_Cursor(asked, cursor.reported, cursor.checked)).decode())
-        if len(holds) == len(glance.due):
-            yield glance.skip_reason(holds)
+        if len(reasons_to_wait) == len(tick.due):
+            yield tick.skip_reason(reasons_to_wait)
 
     return source_changes
 
@@ -119,27 +128,40 @@ def _report(history: History, cursor: _Cursor, lake_state: str, runs_state: str)
     deadline = time.monotonic() + _REPORTING_SECONDS
     if cursor.reported != lake_state:
         cursor.checked = ""
-        cursor.reported = lake_state if history.catch_up_briefly(deadline) else ""
+        cursor.reported = lake_state if history.catch_up(deadline=deadline) else ""
     # A run that was cancelled or killed may leave the lake as it was, and its checks without results.
     if cursor.reported and cursor.checked != runs_state:
-        history.show_rows_in_overviews(in_tick=True)
-        cursor.checked = runs_state if history.checks.correct(None, deadline) else ""
+        history.show_rows_in_overviews()
+        cursor.checked = runs_state if history.checks.correct(None, deadline=deadline) else ""
 
 
-def _hold(glance: Glance, runs: LakeRuns, collection: str, asked: float, zone: zoneinfo.ZoneInfo) -> str | None:
-    """Why not to launch a run for a collection that is out of date."""
+def _reason_to_wait(
+    tick: TickEvaluation, runs: LakeRuns, collection: str, asked: float, zone: zoneinfo.ZoneInfo
+) -> str | None:
+    """Say why no run should be launched for a collection that is out of date, or return None if one should.
+
+    Args:
+        asked: When the sensor last requested a run for the collection in its present state, or 0.
+    """
     since, why = asked, "it was requested, but is still out of date"
-    if (last := runs.last_of(collection)) and glance.last_change(collection) <= last.create_timestamp.timestamp():
+    last = runs.last_of(collection)
+    if last and tick.last_change(collection) <= last.create_timestamp.timestamp():
         run = last.dagster_run
         if run.status == dg.DagsterRunStatus.CANCELED:
             return f"The run of {collection} was cancelled, so it waits for the schedule, or a new or changed file."
-        if run.is_failure and ABANDONED_TAG not in run.tags and (asked or not glance.has_lost_files(collection)):
+        if run.is_failure and ABANDONED_TAG not in run.tags and (asked or not tick.has_lost_files(collection)):
             since = last.end_time or last.update_timestamp.timestamp()
             why = f"run {run.run_id[:8]} failed: {runs.cause_of_failure(run)}"
     if time.time() >= since + _RETRY_SECONDS:
         return None
     moment = datetime.fromtimestamp(since + _RETRY_SECONDS, zone)
     return f"Waiting to try {collection} again at {moment:%H:%M %Z}: {printable(why.rstrip('.'))}."
+
+
+def _access_to(lake: LakeResource) -> LakeAccess:
+    """Return the resource's value, with its environment variables filled in."""
+    with lake.process_config_and_initialize_cm() as access:
+        return access
 
 
 def _skip(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext, error: GraphlakeError) -> dg.SkipReason:

@@ -1,4 +1,8 @@
-"""The code location that `workspace.yaml` and `graphlake ui` load."""
+"""graphlake's Dagster definitions: for a project of your own, and as the code location that `graphlake ui` loads.
+
+Importing this module makes `defs` from the `GRAPHLAKE_*` environment variables, and raises GraphlakeError if one of
+them is not valid.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -26,7 +30,24 @@ def definitions_for(
     sensor_seconds: int = 30,
     plugins: Iterable[Plugin] = (),
 ) -> dg.Definitions:
-    """All assets, jobs, the schedule and the sensor, for one lake. A prefix sets their names apart from another's."""
+    """Make the assets, checks, jobs, schedule and sensor of one lake, to merge with your own definitions.
+
+    Args:
+        lake: The lake, its sources and its options.
+        key_prefix: Goes before every asset key, and before the names of the jobs, the groups, the sensor, the schedule
+            and the resources. Each lake in one code location needs its own.
+        cron: When the schedule `daily_build` looks for collections that are out of date.
+        timezone: The schedule's time zone, such as `Europe/Paris`.
+        sensor_seconds: The least time between two ticks of the sensor `source_changes`.
+        plugins: Tables and formats of your own, beside those of `lake.plugins`: files, modules or decorated functions.
+
+    Raises:
+        GraphlakeError: If `cron` or `timezone` is not valid, or a plugin cannot be loaded.
+
+    Example:
+        >>> ours = definitions_for(LakeResource(path="lake", source="data"), key_prefix="graphs")
+        >>> defs = dg.Definitions.merge(ours, dg.Definitions(assets=[]))
+    """
     require_schedule(cron, timezone)
     named = [plugins] if isinstance(plugins, str) else plugins
     lineage = Lineage(load_registry([*lake.plugins, *named]), key_prefix)
@@ -66,5 +87,17 @@ def _from_environment() -> dg.Definitions:
 
 
 defs = _from_environment()
+"""The definitions of the lake `GRAPHLAKE_LAKE`, by default `lake`. docs/dagster.md lists the other variables.
+
+Example:
+    dagster dev -m graphlake.pipelines.definitions
+"""
 collections = Lineage(load_registry()).partitions
-"""The partitions of every table, for assets that follow them."""
+"""The partitions of every table, for assets that follow them: the collections of the built-in formats, and those of the
+plugins in `GRAPHLAKE_PLUGINS`.
+
+Example:
+    >>> @dg.asset(partitions_def=collections)
+    ... def num_graphs(graphs: pl.DataFrame) -> int:
+    ...     return len(graphs)
+"""

@@ -15,7 +15,13 @@ BUILD_LAKE, TRAIN_RANKER = "build_lake", "train_ranker"
 
 
 def build_defs(lineage: Lineage, lake: object, **more: Any) -> dg.Definitions:
-    """`lake` is the resource, and `more` any further arguments of `Definitions`."""
+    """Put the assets, the jobs and the resources of one lake together.
+
+    Args:
+        lineage: The lake's assets and their names.
+        lake: A `LakeResource`, or the `LakeAccess` of a lake that is open already.
+        **more: Further arguments of `dagster.Definitions`.
+    """
 
     def job(name: str, assets: list[dg.AssetsDefinition], description: str) -> Any:
         # Shards are what runs in parallel. A process for each step would cost seconds and gain nothing.

@@ -13,14 +13,13 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import dagster as dg
 import filelock
 from sqlalchemy.exc import DBAPIError
 
 from graphlake.engine.registry import Registry
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
-from graphlake.pipelines.home import dagster_home
+from graphlake.pipelines.home import dagster_home, open_instance
 from graphlake.pipelines.retention import prune_history, rotate_log
 
 _HOST = "127.0.0.1"
@@ -31,7 +30,18 @@ _PRUNING_SECONDS = 60
 def serve(
     lake: LakeFolder, registry: Registry, port: int, settings: Mapping[str, str], tell: Callable[[str], None]
 ) -> None:
-    """Returns after Ctrl-C or SIGTERM, once all that it started has ended."""
+    """Serve the UI and run the daemon. Return after Ctrl-C or SIGTERM, once all that was started has ended.
+
+    Args:
+        lake: The lake whose Dagster home the server uses.
+        registry: The lake's formats and stages, for pruning its history.
+        port: The webserver's port on 127.0.0.1.
+        settings: The environment variables that `graphlake.pipelines.definitions` reads.
+        tell: Shows a message to the user.
+
+    Raises:
+        GraphlakeError: If the port is taken, the lake has a server already, or Dagster stops by itself.
+    """
     _require_free(port)
     home = dagster_home(lake)
     log_path, stop = home / "server.log", threading.Event()
@@ -55,7 +65,8 @@ def serve(
                 while not stop.wait(0.3):
                     if server.poll() is not None:
                         raise GraphlakeError(f"Dagster stopped by itself. Its log is {log_path}")
-                    if not is_up and (is_up := _answers(port)):
+                    if not is_up and _answers(port):
+                        is_up = True
                         tell(f"Lineage: http://{_HOST}:{port}/asset-groups\nLog: {log_path}\nPress Ctrl-C to stop.")
                     if is_up and time.monotonic() >= next_pruning:
                         _prune(home, registry, log_path, tell)
@@ -68,10 +79,10 @@ def serve(
 
 
 def _prune(home: Path, registry: Registry, log_path: Path, tell: Callable[[str], None]) -> None:
-    """A failure, as on a full disk or a busy database, must not stop the server."""
+    """Bound the log and the history. A failure, as on a full disk or a busy database, must not stop the server."""
     try:
         rotate_log(log_path)
-        with dg.DagsterInstance.from_config(str(home)) as instance:
+        with open_instance(home) as instance:
             prune_history(instance, home, registry)
     except (OSError, DBAPIError, sqlite3.Error) as error:
         tell(f"Old runs could not be removed from {home}, which will be tried again: {getattr(error, 'orig', error)}")

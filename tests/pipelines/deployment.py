@@ -91,8 +91,11 @@ def latest(instance, name, partition):
 
 def not_fresh(instance, definitions):
     """The partitions of tables that Dagster's UI calls stale or missing."""
-    resolver = CachingStaleStatusResolver(instance, definitions.resolve_asset_graph(), LoadingContextForTest(instance))
-    states = {(name, c): resolver.get_status(dg.AssetKey(name), c).value for name in TABLES for c in COLLECTIONS}
+    graph = definitions.resolve_asset_graph()
+    resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
+    tables = graph.materializable_asset_keys - {dg.AssetKey("ranker")}
+    places = [(key, collection) for key in tables for collection in graph.get(key).partitions_def.get_partition_keys()]
+    states = {(key.path[0], collection): resolver.get_status(key, collection).value for key, collection in places}
     return {place: state for place, state in states.items() if state != "FRESH"}
 
 

@@ -4,11 +4,12 @@ import dagster as dg
 import polars as pl
 import pytest
 
+from graphlake import Lake
 from graphlake.errors import GraphlakeError
 from graphlake.pipelines.definitions import defs
 from graphlake.tpugraphs.synthetic import layout_graph
 from tests.lakes import STAGES, build, parquet_files, save, spoil, table
-from tests.pipelines.deployment import COLLECTIONS, TABLES
+from tests.pipelines.deployment import COLLECTIONS, TABLES, Deployment
 
 LINEAGE = {
     "tpugraphs_files nnet3_files xla_files": ("sources", ""),
@@ -39,7 +40,7 @@ LINEAGE = {
 }
 
 
-def test_steps_keep_their_names_in_the_history():
+def test_steps_are_named_after_their_stages():
     steps = "ingest rejections prune nnet3_ingest nnet3_prune memory statistics "
     steps += "runtimes normalizers quality folds"
     assert {node.name for node in defs.resolve_job_def("build_lake").nodes} == set(steps.split())
@@ -113,7 +114,7 @@ def test_whatever_changes_gets_its_event(site, materialize):
     assert reported(materialize("nodes")) == {("nodes", "layout-custom")}
 
 
-def test_folds_follow_their_sister(site):
+def test_folds_follow_their_related_collection(site):
     default, random = "layout-xla-default", "layout-xla-random"
     graph = defs.resolve_asset_graph()
     parents = graph.get_parent_partition_keys_for_child(default, dg.AssetKey("pruned_nodes"), dg.AssetKey("folds"))
@@ -211,3 +212,52 @@ def test_the_ranker_skips_with_the_reason(site, materialize, monkeypatch, partit
     assert not reported(result)
     materialize(partition=partition, job="train_ranker", tags={"dagster/backfill": "b"})
     assert reason in site.latest("ranker", partition)["skipped"]
+
+
+SHARING_FORMATS = """
+from dataclasses import replace
+
+from graphlake.sources.finder import Finder
+from tests.engine.toy_format import SIZES, TOY, TOY_EDGES, TOY_GRAPHS, ToyReader
+
+OWN_GRAPHS = replace(TOY_GRAPHS, name="own_graphs")
+
+
+class OwnReader(ToyReader):
+    def read(self, source):
+        self.task.output.write(OWN_GRAPHS, {"graph_id": [source.graph_id], "source_path": [source.path]})
+        return super().read(source)
+
+
+def sharing(name, **changes):
+    collections, finder = {f"{name}-programs": ("programs",)}, Finder(f"{name}-programs", (f".{name}",))
+    return replace(TOY, name=name, source=f"{name}_files", collections=collections, finder=finder, **changes)
+
+
+ALL = sharing("all")
+SOME = sharing("some", writes=(OWN_GRAPHS, TOY_GRAPHS, TOY_EDGES), reader=OwnReader)
+"""
+
+
+@pytest.mark.integration
+def test_formats_that_share_tables_get_lineage_and_runs(tmp_path, instance):
+    (tmp_path / "sharing.py").write_text(SHARING_FORMATS)
+    site = Deployment(tmp_path, instance, plugins=[str(tmp_path / "sharing.py")], settle_seconds=0)
+    graph = site.definitions.resolve_asset_graph()
+    parents = {key.path[0]: {each.path[0] for each in graph.get(key).parent_keys} for key in graph.get_all_asset_keys()}
+    assert parents["toy_edges"] == {"toy_files", "all_files", "some_files"}
+    assert (parents["own_graphs"], parents["toy_sizes"]) == ({"some_files"}, {"toy_graphs", "toy_edges"})
+
+    site.source.mkdir()
+    for name in ("a.all", "b.some"):
+        (site.source / name).write_text("x y\ny z\n")
+    assert site.sense() == ["all-programs", "some-programs"]
+    site.launch()
+    assert site.sense() == "Every collection is up to date."
+    sizes = Lake(site.lake).table("toy_sizes").select("collection", "edges").collect()
+    assert sorted(sizes.rows()) == [("all-programs", 2), ("some-programs", 2)]
+    assert site.latest("own_graphs", "some-programs")["dagster/row_count"] == 1
+    assert "no_input" in site.latest("own_graphs", "all-programs")
+    assert site.not_fresh() == {}
+    skipped = site.materialize(partition="all-programs", job="train_ranker").asset_observations_for_node("ranker")
+    assert "no configs to rank" in skipped[0].metadata["skipped"].value

@@ -246,7 +246,7 @@ def test_ui_hands_allow_delete_to_the_served_resource(demo_lake, monkeypatch, ar
 
 
 def test_the_sensor_notices_an_edited_plugin_without_being_reloaded(tmp_path, instance):
-    [code], plugin = blocks("docs/extending.md", "python"), tmp_path / "degrees.py"
+    code, plugin = blocks("docs/extending.md", "python")[0], tmp_path / "degrees.py"
     plugin.write_text(code)
     server = Deployment(tmp_path, instance, plugins=[str(plugin)])
     server.drop(f"{TILE}/a.npz", tile_graph(1, 4))

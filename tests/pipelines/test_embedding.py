@@ -9,9 +9,7 @@ from pydantic import ValidationError
 from graphlake import Lake
 from graphlake.cli.run import run
 from graphlake.errors import LakeChangedError
-from graphlake.lake.folder import LakeFolder
 from graphlake.pipelines.definitions import LakeResource, collections
-from graphlake.pipelines.home import dagster_home
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import build, graph_ids, rejected, save, table
 from tests.pipelines.deployment import TABLES, Deployment
@@ -142,14 +140,3 @@ def test_fail_on_rejected_fails_after_publishing(tmp_path, instance):
     assert site.sense() == "Every collection is up to date."
     (site.source / "bad.npz").unlink()
     assert site.materialize().success
-
-
-def test_the_settings_of_earlier_releases_are_brought_up_to_date_unless_edited(tmp_path):
-    config = dagster_home(lake := LakeFolder.at(tmp_path)) / "dagster.yaml"
-    current = config.read_text()
-    first = current[: current.index("run_monitoring")]
-    second = current[: current.index("retention")]
-    for found, expected in [(first, current), (second, current), (first + "# mine\n", first + "# mine\n")]:
-        config.write_text(found)
-        dagster_home(lake)
-        assert config.read_text() == expected

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import uuid
+from collections import Counter
 from itertools import pairwise
 
 import dagster as dg
@@ -51,7 +52,7 @@ def test_the_history_grows_slowly_and_then_no_more(tmp_path, monkeypatch):
     sizes = [size_after_a_change(seed) for seed in range(12)]
     assert all(after - before < 800_000 for before, after in pairwise(sizes))
     assert sizes[11] - sizes[9] < 200_000
-    assert len(history_of(tmp_path / "lake").get_runs()) == 9  # The first has the checks of the empty collections.
+    assert len(history_of(tmp_path / "lake").get_runs()) == 9  # The first has the checks of tables without input.
 
 
 @pytest.mark.integration
@@ -80,9 +81,10 @@ def test_pruning_changes_nothing_that_the_screens_show_of_the_present(tmp_path, 
     assert {path.stem for path in home.glob("history/runs/*-*")} == kept
     assert {path.name for path in home.glob("storage/*-*")} <= kept
     assert all(instance.all_logs(run_id) for run_id in kept)
-    assert (
-        len(instance.fetch_observations(dg.AssetRecordsFilter(dg.AssetKey("xla_files"), ["tile-xla"]), 9).records) == 1
-    )
+    observed = instance.fetch_observations(dg.AssetKey("tpugraphs_files"), 99).records
+    # Of three in layout-xla-default, the latest stays, and the first, which its related collection was reported after.
+    counts = Counter(each.partition_key for each in observed)
+    assert (counts["tile-xla"], counts["layout-xla-default"]) == (1, 2)
 
 
 @pytest.mark.integration

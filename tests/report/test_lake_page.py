@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from graphlake import Lake, LakeChangedError
-from graphlake.assets import results
+from graphlake.assets import metadata
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.state import LakeState
 from graphlake.report import figures
@@ -64,12 +64,12 @@ def test_flags(page, mixed_lake):
 
 def test_it_has_every_plot_of_dagster(page, mixed_lake, monkeypatch):
     drawn, snapshot = {}, LakeState(LakeFolder.at(mixed_lake))
-    monkeypatch.setattr(results, "bar_chart", drawn.__setitem__)
+    monkeypatch.setattr(metadata, "bar_chart", drawn.__setitem__)
     for section in page.sections:
         drawn.clear()
         for stage in STAGES.stages:
             for declared in stage.public_tables:
-                results.views_of(snapshot, section.title, declared, stage)
+                metadata.previews_of(snapshot, section.title, declared, stage)
         expected = {title: figures.bars(values) for title, values in drawn.items() if any(values.values())}
         assert {chart.title: chart.figure for chart in section.charts if not chart.is_wide} == expected != {}
 

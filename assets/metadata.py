@@ -1,4 +1,4 @@
-"""What Dagster is told of a table, of a check and of a source."""
+"""The metadata that Dagster's UI shows of a table, of a check's result and of a source."""
 
 from typing import Any
 
@@ -19,12 +19,13 @@ from graphlake.util.text import counted, markdown_text, printable
 Metadata = dict[str, Any]
 
 NO_INPUT = "no_input"
-"""The metadata that says why a partition is empty."""
+"""The name of the metadata that says why a partition is empty."""
 _SAMPLE_ROWS, _SAMPLE_COLUMNS, _SAMPLE_LIST_ITEMS = 5, 14, 8
 _FINDINGS_SHOWN = 50
 
 
 def column_schema(table: Table) -> dg.TableSchema:
+    """Describe a table's columns to Dagster."""
     return dg.TableSchema(
         [
             dg.TableColumn(c.name, c.type_name, c.description, dg.TableColumnConstraints(nullable=c.nullable))
@@ -33,13 +34,13 @@ def column_schema(table: Table) -> dg.TableSchema:
     )
 
 
-def facts_of(update_plan: UpdatePlan, collection: str, table: Table) -> Metadata:
-    """From the manifests alone."""
+def table_metadata(update_plan: UpdatePlan, collection: str, table: Table) -> Metadata:
+    """Return a table's counts and sizes in a collection. They come from the manifests, so no table is read."""
     state, stage_graph = update_plan.state, update_plan.registry.stage_graphs[collection]
     files = [file.record for file in state.files(collection, table.name)]
     manifests = (state.manifest_of(each, table.name) for each in state.collections)
     rows, all_rows = sum(file.rows for file in files), sum(each.rows(table.name) for each in manifests if each)
-    facts: Metadata = {
+    metadata: Metadata = {
         # The UI plots every number by collection. So both counts are the collection's, and the total is text.
         "dagster/row_count": rows,
         "dagster/partition_row_count": rows,
@@ -48,17 +49,17 @@ def facts_of(update_plan: UpdatePlan, collection: str, table: Table) -> Metadata
         "files": len(files),
     }
     if files:
-        facts["dagster/uri"] = printable(state.lake.collection_folder(table, collection))
+        metadata["dagster/uri"] = printable(state.lake.collection_folder(table, collection))
     ingested = state.manifest_of(collection, update_plan.registry.format_of[collection].graphs.name)
     if stage_graph.writer_of(table) not in stage_graph.stages:
-        return {NO_INPUT: f"The files of {collection} give no rows of this table."} | facts
+        return {NO_INPUT: f"The files of {collection} give no rows of this table."} | metadata
     if not (rows or (ingested and ingested.shards)):
-        return {NO_INPUT: f"No source has files of {collection}."} | facts
-    return facts
+        return {NO_INPUT: f"No source has files of {collection}."} | metadata
+    return metadata
 
 
-def views_of(state: LakeState, collection: str, table: Table, stage: Stage) -> Metadata:
-    """A sample and plots."""
+def previews_of(state: LakeState, collection: str, table: Table, stage: Stage) -> Metadata:
+    """Read a sample of a table's rows in a collection, and draw the plots that `stage` declares for the table."""
     if not (files := [file for file in state.files(collection, table.name) if file.record.rows]):
         return {}
     sample = _sample(table, min(files, key=lambda file: (*SPLITS, file.split).index(file.split)))
@@ -68,20 +69,16 @@ def views_of(state: LakeState, collection: str, table: Table, stage: Stage) -> M
         return {"sample": sample} | {plot.name: bar_chart(plot.title, plot.bars(rows)) for plot in plots}
 
 
-def views_in(event: dg.AssetMaterialization) -> Metadata:
-    """The sample and the plots that an earlier event holds."""
-    return {name: value for name, value in event.metadata.items() if isinstance(value, dg.MarkdownMetadataValue)}
-
-
 def _sample(table: Table, file: StoredFile) -> dg.MarkdownMetadataValue:
     names = table.schema.names[:_SAMPLE_COLUMNS]
     with ShardReader({table.name: [file.path]}) as reader:
         rows = reader.head(table, _SAMPLE_ROWS, names).to_pylist()
     lines = [["split", *names], *([file.split, *map(_cell, row.values())] for row in rows)]
     header, *body = ("| " + " | ".join(map(markdown_text, line)) + " |" for line in lines)
-    left_out = len(table.columns) - len(names)
-    note = ["", f"{counted(left_out, 'more column')} left out; the asset's overview lists all."] * bool(left_out)
-    return dg.MetadataValue.md("\n".join([header, "|---" * len(lines[0]) + "|", *body, *note]))
+    text = "\n".join([header, "|---" * len(lines[0]) + "|", *body])
+    if left_out := len(table.columns) - len(names):
+        text += f"\n\n{counted(left_out, 'more column')} left out; the asset's overview lists all."
+    return dg.MetadataValue.md(text)
 
 
 def _cell(value: object) -> str:
@@ -90,17 +87,17 @@ def _cell(value: object) -> str:
     return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def verdict_of(check: TableCheck, findings: list[str]) -> dict[str, Any]:
-    """The arguments of a check's result."""
+def check_result_fields(check: TableCheck, findings: list[str]) -> dict[str, Any]:
+    """Return the arguments that an `AssetCheckResult` and an `AssetCheckEvaluation` share."""
     is_error = check.is_error if isinstance(check, StateCheck) else check.blocking
-    verdict = {
+    fields = {
         "check_name": check.name,
         "passed": not findings,
         "severity": dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
         "metadata": {"findings": len(findings), **({"first_finding": printable(findings[0])} if findings else {})},
     }
     if not findings:
-        return verdict
+        return fields
     lines = [f"• {printable(finding)}" for finding in findings[:_FINDINGS_SHOWN]]
     if left_out := len(findings) - len(lines):
         is_in_table = not (is_error or isinstance(check, StateCheck))
@@ -108,11 +105,11 @@ def verdict_of(check: TableCheck, findings: list[str]) -> dict[str, Any]:
     # The UI shows this as Markdown in one place, and in another as plain text without its line breaks. An indented
     # code block keeps a file's name as it is in the first, and has no marks that would show in the second.
     block = "\n".join(f"    {line}" for line in lines)
-    return verdict | {"description": f"{counted(len(findings), 'finding')}:\n\n{block}"}
+    return fields | {"description": f"{counted(len(findings), 'finding')}:\n\n{block}"}
 
 
 def observation_of(update_plan: UpdatePlan, its_format: Format, collection: str) -> tuple[str, Metadata]:
-    """The data version and the metadata of a format's files in a collection."""
+    """Return the data version and the metadata of a format's files in a collection."""
     if collection not in its_format.collections:
         return digest_of(), {NO_INPUT: f"{collection} is read from other files.", "files": 0, "size_bytes": 0}
     catalog, on_disk = update_plan.intake(collection).catalog, update_plan.scan.on_disk
@@ -129,13 +126,14 @@ def observation_of(update_plan: UpdatePlan, its_format: Format, collection: str)
     return version, metadata if sizes else {NO_INPUT: f"No source has files of {collection}."} | metadata
 
 
-def totals_of(update_plan: UpdatePlan, its_format: Format) -> Metadata:
+def source_totals(update_plan: UpdatePlan, its_format: Format) -> Metadata:
+    """Count a format's files and their bytes in all collections."""
     sizes = [size for collection in its_format.collections for size in _sizes_in(update_plan, collection).values()]
     return {"files_in_all_collections": len(sizes), "bytes_in_all_collections": sum(sizes)}
 
 
 def _sizes_in(update_plan: UpdatePlan, collection: str) -> dict[str, int]:
-    """By each file of a source that the lake follows."""
+    """Return the size of each file of a collection that is in a source which the lake follows, by its path."""
     sources, scan = tuple(f"{source.path.rstrip('/')}/" for source in update_plan.settings.sources), update_plan.scan
     files = (file for file in update_plan.intake(collection).catalog.files if f"{file.path}/".startswith(sources))
     new = (path for path in update_plan.unread(collection) if scan.unread[path] == (collection,))
