@@ -82,8 +82,8 @@ def parse(message: str, content: bytes) -> Message:
 
     try:
         return message_class(message).FromString(content)
-    except DecodeError:
-        # Most releases of protobuf raise the same error when they run out of memory.
+    except (DecodeError, SystemError):
+        # When they run out of memory, most releases of protobuf raise DecodeError too, and now and then SystemError.
         if is_well_formed(message_class(message), content):
             raise MemoryError from None
         raise BadFileError("it is damaged or cut short, or nested too deeply for protobuf") from None
