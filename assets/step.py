@@ -11,7 +11,6 @@ from graphlake.assets.resource import access_in
 from graphlake.engine.build import Build
 from graphlake.engine.checks import named_findings
 from graphlake.engine.recheck import StateCheck, TableCheck, recheck, recorded_findings
-from graphlake.engine.registry import StageGraph
 from graphlake.engine.rejections import REJECTED_FILES, rejections_in
 from graphlake.engine.stage import Stage
 from graphlake.errors import GraphlakeError
@@ -54,7 +53,7 @@ class Step:
         collection = context.partition_key
         stage_graph = self._lineage.registry.stage_graphs[collection]
         related = [name for name in self._stage.related_collections(collection) if name != collection]
-        self._session.expect(collection, self._stages_of_the_run(stage_graph))
+        self._session.expect(collection, set(map(stage_graph.writer_of, self._tables_of_the_run)))
         for writer in dict.fromkeys(map(stage_graph.writer_of, self._tables)):
             build = self._session.build(writer, collection)
             tables = [table for table in self._tables if table in writer.writes]
@@ -114,14 +113,6 @@ class Step:
         if isinstance(check, StateCheck):
             return recorded_findings(self._session.update_plan, build.collection, check)
         return named_findings(build.state.lake, build.collection, build.manifest.shards, check)
-
-    def _stages_of_the_run(self, stage_graph: StageGraph) -> set[Stage]:
-        """Return the stages that the run builds, with those that have no asset and are built for another."""
-        stages = set(map(stage_graph.writer_of, self._tables_of_the_run))
-        for stage in reversed(stage_graph.stages):
-            if stage in stages:
-                stages.update(each for each in stage_graph.upstream_of(stage) if not each.public_tables)
-        return stages
 
     def _fail_if_any_is_rejected(self, collection: str) -> None:
         rejections = rejections_in(self._session.update_plan.state, collection)
