@@ -35,9 +35,7 @@ def _plan(planning: Planning) -> list[Shard]:
 
 def _execute(task: Task) -> list[Rejection]:
     rejections: list[Rejection] = task.payload
-    task.output.write(
-        REJECTED_FILES, {"source_path": [r.source_path for r in rejections], "cause": [r.cause for r in rejections]}
-    )
+    task.output.write(REJECTED_FILES, REJECTED_FILES.from_records(map(msgspec.structs.asdict, rejections)))
     return rejections
 
 

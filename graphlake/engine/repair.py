@@ -16,8 +16,6 @@ from graphlake.lake.settings import LakeSettings
 from graphlake.lake.state import LakeState, StoredFile, open_files
 from graphlake.sources.catalog import Catalog, Key, SourceFile, load_catalog
 
-Warn = Callable[[str], None]
-
 
 def unmigrated(lake: LakeFolder) -> LakeState:
     """Open a lake for a command that holds its lock but only reads. A lake of an earlier format is left as it is.
@@ -35,7 +33,7 @@ def unmigrated(lake: LakeFolder) -> LakeState:
     return LakeState(lake)
 
 
-def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> LakeState:
+def repaired(lake: LakeFolder, registry: Registry, warn: Callable[[str], None]) -> LakeState:
     """Open a lake for a run, which holds its lock. Each repair is reported through `warn`.
 
     The lake is migrated, publications are finished, damaged or lost records are made anew, and strays are moved away.
@@ -67,17 +65,14 @@ def repaired(lake: LakeFolder, registry: Registry, warn: Warn) -> LakeState:
 
 def collections_without_record(state: LakeState, registry: Registry, strays: list[str]) -> list[str]:
     """List the collections that have no ingest manifest, although other manifests or files show an ingest."""
-
-    def has_traces(collection: str, stage: Format) -> bool:
+    lost = []
+    for collection, stage in registry.format_of.items():
         folders = tuple(f"{state.lake.collection_folder(table, collection)}/" for table in stage.writes)
         has_files = any(path.startswith(folders) for path in strays)
-        return has_files or any(manifest.inputs for manifest in state.manifests(collection).values())
-
-    return [
-        collection
-        for collection, stage in registry.format_of.items()
-        if not state.manifest_of(collection, stage.graphs.name) and has_traces(collection, stage)
-    ]
+        has_later_stages = any(manifest.inputs for manifest in state.manifests(collection).values())
+        if (has_files or has_later_stages) and not state.manifest_of(collection, stage.graphs.name):
+            lost.append(collection)
+    return lost
 
 
 def held_versions(manifest: Manifest | None) -> dict[Key, str]:

@@ -35,24 +35,22 @@ class Blob(msgspec.Struct, frozen=True, array_like=True):
 
     @contextmanager
     def within(self, file: IO[bytes]) -> Iterator[IO[bytes]]:
-        """Give the content, out of the open `file`. Raises BadFileError if its archive is damaged."""
-        with self._unpacked(file) as content:
-            content.seek(0)
-            # One read of a small file replaces the dozens that its reader would make. The extra byte shows growth.
-            whole = content.read(self.size + 1) if self.size <= _SMALL_BYTES else None
-            content.seek(0)
-            yield content if whole is None or len(whole) > self.size else io.BytesIO(whole)
+        """Give the content, out of the open `file`. Raises BadFileError if its archive is damaged.
 
-    @contextmanager
-    def _unpacked(self, file: IO[bytes]) -> Iterator[IO[bytes]]:
-        """Only a compressed member is copied out, into memory unless it is large."""
-        if self.zip_member is None:
-            yield file if self.tar_offset is None else window(file, self.tar_offset, self.size)
-        elif self.zip_member.method == zipfile.ZIP_STORED:
-            yield window(file, data_offset(file, self.zip_member), self.size)
-        else:
-            stream = MemberStream(file, self.zip_member)
+        Only a compressed member is copied out, into memory unless it is large.
+        """
+        member = self.zip_member
+        if member and member.method != zipfile.ZIP_STORED:
+            stream = MemberStream(file, member)
             with io.BytesIO() if self.size <= _MEMORY_BYTES else scratch_file() as copy:
                 while stream.remaining:
                     copy.write(stream.read(min(_COPY_BYTES, stream.remaining)))
+                copy.seek(0)
                 yield copy
+            return
+        offset = data_offset(file, member) if member else self.tar_offset
+        content = file if offset is None else window(file, offset, self.size)
+        # One read of a small file replaces the dozens that its reader would make. The extra byte shows growth.
+        whole = content.read(self.size + 1) if self.size <= _SMALL_BYTES else None
+        content.seek(0)
+        yield content if whole is None or len(whole) > self.size else io.BytesIO(whole)

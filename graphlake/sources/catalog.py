@@ -72,6 +72,10 @@ class SourceFile(msgspec.Struct, frozen=True, array_like=True):
             yield content
 
 
+Holders = dict[Key, SourceFile | None]
+"""For each key that a scan found files for, the one that is read. It is None where different files compete for it."""
+
+
 class Rejection(msgspec.Struct, frozen=True, order=True):
     """A source file that cannot be used, and why."""
 
@@ -92,10 +96,9 @@ class Catalog(msgspec.Struct, frozen=True):
 
     def without(self, is_dropped: Callable[[str], bool]) -> "Catalog":
         """Return the catalog without the files whose path `is_dropped`."""
-        files, copies = ([file for file in each if not is_dropped(file.path)] for each in (self.files, self.copies))
-        return Catalog(
-            files, [rejection for rejection in self.refused if not is_dropped(rejection.source_path)], copies
-        )
+        files = [file for file in self.files if not is_dropped(file.path)]
+        refused = [rejection for rejection in self.refused if not is_dropped(rejection.source_path)]
+        return Catalog(files, refused, [file for file in self.copies if not is_dropped(file.path)])
 
 
 class CollectionFiles(msgspec.Struct, frozen=True):

@@ -7,10 +7,12 @@ they work on different collections or sources. The lake therefore remembers a mo
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from contextlib import suppress
 
 from graphlake.lake.folder import DamagedRecordError, LakeFolder
+from graphlake.sources.catalog import CollectionFiles, Holders
+from graphlake.sources.scan import Scan
 
 Moves = dict[str, str]
 """Each file's new path, by its old path."""
@@ -18,15 +20,27 @@ Moves = dict[str, str]
 _RECORD = "moves.json"
 
 
-def match_moves(departed: Mapping[str, str], offered: Mapping[str, str], arrived: Set[str], earlier: Moves) -> Moves:
-    """Pair files that have departed with new files of the same content, one to one.
+def find_moves(scan: Scan, stored: Mapping[str, CollectionFiles], holders: dict[str, Holders], earlier: Moves) -> Moves:
+    """Pair the files that have rows and were not found with new files of the same content, one to one.
 
     Args:
-        departed: The fingerprint of each file that has rows in the lake and was not found, by its path.
-        offered: The fingerprint of each file that the lake has rows of or is about to read, by its path.
-        arrived: The paths in `offered` whose content is new to the lake under their key.
+        scan: What the sources hold now.
+        stored: What the lake has of each collection.
+        holders: The files that each collection is about to read.
         earlier: The moves that earlier runs saw.
     """
+    found = {file.path for files in stored.values() for file in files.found}
+    departed, offered, arrived = {}, {}, set()
+    for collection, files in stored.items():
+        for file in files.catalog.files:
+            if file.key in files.held and file.key not in holders[collection] and file.path not in found:
+                departed[file.path] = file.fingerprint if file.version == files.held[file.key] else files.held[file.key]
+                if not scan.is_gone(file.path):  # This scan did not look at its source.
+                    offered[file.path] = departed[file.path]
+        for file in filter(None, holders[collection].values()):
+            offered[file.path] = file.fingerprint
+            if files.held.get(file.key) != file.version:
+                arrived.add(file.path)
     moves = {old: new for old, new in earlier.items() if old in departed and offered.get(new) == departed[old]}
     unclaimed: dict[str, list[str]] = defaultdict(list)
     for path in sorted(arrived - set(moves.values())):

@@ -6,17 +6,14 @@ its rows follow it. Of the files that were found for one key, the one that the l
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from graphlake.sources.catalog import Catalog, CollectionFiles, Key, Rejection, SourceFile
-from graphlake.sources.moves import Moves, match_moves
+from graphlake.sources.catalog import Catalog, CollectionFiles, Holders, Rejection, SourceFile
+from graphlake.sources.moves import Moves, find_moves
 from graphlake.sources.scan import Scan
 from graphlake.storage import storage_for
-
-_Holders = dict[Key, SourceFile | None]
-"""The holder of each key for which a file was found. It is None where different files compete for a new key."""
 
 
 def reconcile(
@@ -34,23 +31,22 @@ def reconcile(
         Each collection with its new catalog and its missing and moved files, and the moves to remember.
     """
     found = {file.path: file for files in stored.values() for file in files.found}
-    holders = {collection: _holders(scan, files) for collection, files in stored.items()}
-    moves = _moves(scan, stored, holders, found, earlier_moves)
     seen = {*found, *scan.skipped, *(each.source_path for refused in scan.refused.values() for each in refused)}
-    reconciled = {}
+    holders, updated = {}, {}
     for collection, files in stored.items():
-        refused = [r for r in files.catalog.refused if r.source_path not in seen and not scan.is_gone(r.source_path)]
-        refused += [*scan.refused[collection], *_clashes(scan, collection, files, holders[collection])]
-        files = replace(files, catalog=replace(files.catalog, refused=sorted(set(refused))))
-        reconciled[collection] = _with_new_files(scan, files, holders[collection], found, moves, allow_delete)
-    return reconciled, moves
+        holders[collection], clashes = _choose_holders(scan, collection, files)
+        refused = {r for r in files.catalog.refused if r.source_path not in seen and not scan.is_gone(r.source_path)}
+        refused.update(scan.refused[collection], clashes)
+        updated[collection] = replace(files, catalog=replace(files.catalog, refused=sorted(refused)))
+    moves = find_moves(scan, stored, holders, earlier_moves)
+    return {c: _with_new_files(scan, updated[c], holders[c], found, moves, allow_delete) for c in stored}, moves
 
 
 def _with_new_files(
     scan: Scan,
     stored: CollectionFiles,
-    holders: _Holders,
-    found: Mapping[str, SourceFile],
+    holders: Holders,
+    found: dict[str, SourceFile],
     moves: Moves,
     allow_delete: bool,
 ) -> CollectionFiles:
@@ -82,49 +78,30 @@ def _with_new_files(
     return replace(stored, catalog=catalog, former_ids=former_ids, missing=missing, moved=moved)
 
 
-def _has_moved(file: SourceFile, held_version: str, found: Mapping[str, SourceFile], moves: Moves) -> bool:
+def _has_moved(file: SourceFile, held_version: str, found: dict[str, SourceFile], moves: Moves) -> bool:
     if at_same_path := found.get(file.path):
         # It now has another key. If it is as bad as before, it gives no rows there, so its last good ones stay.
         return not at_same_path.version == file.version != held_version
     return file.path in moves
 
 
-def _moves(
-    scan: Scan,
-    stored: Mapping[str, CollectionFiles],
-    holders: Mapping[str, _Holders],
-    found: Mapping[str, SourceFile],
-    earlier: Moves,
-) -> Moves:
-    """For each file with rows that the scan did not find, look for the new file that has its content."""
-    departed, offered, arrived = {}, {}, set()
-    for collection, files in stored.items():
-        held = files.held
-        for file in files.catalog.files:
-            if file.key in held and file.key not in holders[collection] and file.path not in found:
-                departed[file.path] = file.fingerprint if file.version == held[file.key] else held[file.key]
-                if not scan.is_gone(file.path):  # This scan did not look at its source.
-                    offered[file.path] = departed[file.path]
-        for file in filter(None, holders[collection].values()):
-            offered[file.path] = file.fingerprint
-            if held.get(file.key) != file.version:
-                arrived.add(file.path)
-    return match_moves(departed, offered, arrived, earlier)
-
-
-def _by_key(found: list[SourceFile]) -> dict[Key, list[SourceFile]]:
+def _choose_holders(scan: Scan, collection: str, files: CollectionFiles) -> tuple[Holders, list[Rejection]]:
+    """Choose each key's holder, and reject each file that differs from it or, where there is none, from its rivals."""
     by_key = defaultdict(list)
     # Of equal copies, one that lies on its own is read rather than one in an archive.
-    for file in sorted(found, key=lambda file: (file.path != file.blob.file, file.path)):
+    for file in sorted(files.found, key=lambda file: (file.path != file.blob.file, file.path)):
         by_key[file.key].append(file)
-    return by_key
-
-
-def _holders(scan: Scan, files: CollectionFiles) -> _Holders:
     present = {file.key: file for file in files.catalog.files}
-    return {
-        key: _holder(scan, present.get(key), files.held.get(key), found) for key, found in _by_key(files.found).items()
-    }
+    holders = {key: _holder(scan, present.get(key), files.held.get(key), found) for key, found in by_key.items()}
+    clashes = []
+    for file in files.found:
+        holder = holders[file.key]
+        if rivals := [each.path for each in ([holder] if holder else by_key[file.key]) if each.version != file.version]:
+            is_elsewhere = holder and scan.root_of(holder.path) != scan.root_of(file.path)
+            advice = "rename one, or forget the other's source" if is_elsewhere else "rename or remove one"
+            both = f"{file.path} and {' and '.join(rivals)} are both {collection}/{file.split}/{file.graph_id}"
+            clashes.append(Rejection(file.path, file.split, f"{both}, but differ; {advice}"))
+    return holders, clashes
 
 
 def _holder(
@@ -143,15 +120,3 @@ def _holder(
             return present
     readable = [file for file in found if file.fingerprint] or found
     return readable[0] if len({file.version for file in readable}) == 1 else None
-
-
-def _clashes(scan: Scan, collection: str, files: CollectionFiles, holders: _Holders) -> Iterator[Rejection]:
-    """Reject each file that differs from its key's holder or, where there is none, from another file of that key."""
-    by_key = _by_key(files.found)
-    for file in files.found:
-        holder = holders[file.key]
-        if rivals := [each.path for each in ([holder] if holder else by_key[file.key]) if each.version != file.version]:
-            is_elsewhere = holder and scan.root_of(holder.path) != scan.root_of(file.path)
-            advice = "rename one, or forget the other's source" if is_elsewhere else "rename or remove one"
-            both = f"{file.path} and {' and '.join(rivals)} are both {collection}/{file.split}/{file.graph_id}"
-            yield Rejection(file.path, file.split, f"{both}, but differ; {advice}")
