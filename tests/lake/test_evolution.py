@@ -186,8 +186,8 @@ def test_a_table_changes_its_writer_and_back(source, lake, fate):
     fate(source)
     for registry, writer in [(later, "toy"), (BEFORE, "toy_sizes")]:
         assert not build(None, lake, stages=registry).warnings
-        snapshot = LakeState(LakeFolder.at(lake))
-        writers = [stage for stage, manifest in snapshot.manifests("toys").items() if "toy_sizes" in manifest.tables]
-        assert (writers, snapshot.writer_of("others", "toy_sizes")) == ([writer], "toy_sizes")
+        state = LakeState(LakeFolder.at(lake))
+        writers = [stage for stage, manifest in state.manifests("toys").items() if "toy_sizes" in manifest.tables]
+        assert (writers, state.writer_of("others", "toy_sizes")) == ([writer], "toy_sizes")
         assert Lake(lake).table("toy_sizes").collect().equals(before)
         assert not verify_lake(LakeFolder.at(lake), registry, Workers(1)).problems

@@ -64,15 +64,15 @@ def rows_by_manifest(lake, name):
 
 
 def faults(lake):
-    snapshot = LakeState(LakeFolder.at(lake))
-    stages = [(collection, stage) for collection, manifests in snapshot.all_manifests().items() for stage in manifests]
-    return [fault for stage in stages for fault in Inventory(snapshot, *stage).faults().values()]
+    state = LakeState(LakeFolder.at(lake))
+    stages = [(collection, stage) for collection, manifests in state.all_manifests().items() for stage in manifests]
+    return [fault for stage in stages for fault in Inventory(state, *stage).faults().values()]
 
 
 def test_every_file_is_renamed_and_only_unsafe_ones_are_written_again(lake):
     before = {path.name: rows_by_folder(lake, path.name) for path in lake.glob("[!_]*/")}
     inodes = {path.stat().st_ino for path in lake.rglob("*.parquet")}
-    snapshot = migrate(lake)
+    state = migrate(lake)
     for name, rows in before.items():
         assert rows_by_folder(lake, name).equals(rows), name
     files = sorted(lake.glob("[!_]*/*/*/*"))
@@ -87,7 +87,7 @@ def test_every_file_is_renamed_and_only_unsafe_ones_are_written_again(lake):
         ("layout_configs", "split=train"),
     ]
     assert [delta_columns(path) for path in written if path.parts[-4] == "spans"] == [{"step"}] * 4
-    assert (faults(lake), stray_files(snapshot, [])) == ([], [])
+    assert (faults(lake), stray_files(state, [])) == ([], [])
 
 
 def test_the_next_run_redoes_only_programs_and_the_lake_equals_a_new_one(lake, tmp_path):
