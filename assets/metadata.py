@@ -112,7 +112,7 @@ def observation_of(update_plan: UpdatePlan, its_format: Format, collection: str)
     """Return the data version and the metadata of a format's files in a collection."""
     if collection not in its_format.collections:
         return digest_of(), {NO_INPUT: f"{collection} is read from other files.", "files": 0, "size_bytes": 0}
-    catalog, on_disk = update_plan.intake(collection).catalog, update_plan.scan.on_disk
+    catalog, on_disk = update_plan.source_files(collection).catalog, update_plan.scan.on_disk
     unread = update_plan.unread(collection)
     version = digest_of(
         [(file.path, file.key, file.version) for file in catalog.files],
@@ -135,6 +135,6 @@ def source_totals(update_plan: UpdatePlan, its_format: Format) -> Metadata:
 def _sizes_in(update_plan: UpdatePlan, collection: str) -> dict[str, int]:
     """Return the size of each file of a collection that is in a source which the lake follows, by its path."""
     sources, scan = tuple(f"{source.path.rstrip('/')}/" for source in update_plan.settings.sources), update_plan.scan
-    files = (file for file in update_plan.intake(collection).catalog.files if f"{file.path}/".startswith(sources))
+    files = (file for file in update_plan.source_files(collection).catalog.files if f"{file.path}/".startswith(sources))
     new = (path for path in update_plan.unread(collection) if scan.unread[path] == (collection,))
     return {file.path: file.blob.size for file in files} | {path: scan.on_disk[path].size for path in new}

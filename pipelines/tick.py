@@ -70,7 +70,7 @@ class TickEvaluation(Observer):
     def last_change(self, collection: str) -> float:
         """Return the time at which the latest of a collection's files came, or had settled."""
         plan = self.update_plan
-        files = (each for file in plan.intake(collection).catalog.files for each in (file, file.model) if each)
+        files = (each for file in plan.source_files(collection).catalog.files for each in (file, file.model) if each)
         paths = [*plan.unread(collection), *(file.blob.file for file in files)]
         infos = filter(None, map(plan.scan.on_disk.get, paths))
         settled = (max(info.changed, info.modified + self._settle_seconds) for info in infos)
@@ -78,7 +78,7 @@ class TickEvaluation(Observer):
 
     def has_lost_files(self, collection: str) -> bool:
         """Return whether files have left a collection since a run last scanned its sources."""
-        now = {file.path for file in self.update_plan.intake(collection).catalog.files}
+        now = {file.path for file in self.update_plan.source_files(collection).catalog.files}
         return any(file.path not in now for file in self.update_plan.stored_catalog(collection).files)
 
     def run_request(self, collection: str, run_key: str | None = None) -> dg.RunRequest:

@@ -83,7 +83,7 @@ def _add_ingest(result: Forecast, update_plan: UpdatePlan, collection: str, work
         after.update({(shard.split, id_, version): counts[id_] for id_, version in notes.held.items()})
         all_notes.append((shard.split, notes))
     result.changes += Changes.between(before, after)
-    result.rejections += update_plan.intake(collection).catalog.refused
+    result.rejections += update_plan.source_files(collection).catalog.refused
     for split, notes in all_notes:
         result.rejections += notes.rejected
         for quarantine in notes.quarantines:

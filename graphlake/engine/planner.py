@@ -45,11 +45,11 @@ class Planner:
         stage_graph: StageGraph,
         collection: str,
         options: Mapping[str, object],
-        intake: Callable[[], CollectionFiles],
+        source_files: Callable[[], CollectionFiles],
         may_read: bool,
     ) -> None:
         self.state, self.stage_graph, self.collection = state, stage_graph, collection
-        self._options, self._intake, self._may_read = options, intake, may_read
+        self._options, self._source_files, self._may_read = options, source_files, may_read
         self._faults: dict[str, dict[str, str]] = {}
 
     @property
@@ -72,7 +72,7 @@ class Planner:
     def plan(self, stage: Stage) -> Build:
         """Cut the collection into a stage's shards, and find which are done. The stages upstream must be current."""
         options = self.options_of(stage)
-        planned = stage.plan(Planning(self.state, stage, self.collection, options, self._intake))
+        planned = stage.plan(Planning(self.state, stage, self.collection, options, self._source_files))
         planned = sorted(planned, key=lambda shard: (shard.split, shard.name))
         shards = {stage.fingerprint(self.collection, shard, options): shard for shard in planned}
         upstream = {other.name: self.manifest(other) for other in self.stage_graph.upstream_of(stage)}

@@ -24,7 +24,7 @@ REJECTED_FILES = Table(
 
 
 def _plan(planning: Planning) -> list[Shard]:
-    rejections = list(planning.intake().catalog.refused)
+    rejections = list(planning.source_files().catalog.refused)
     for manifest in map(planning.manifest_of, planning.stage.inputs):
         rejections += [rejection for _, notes in notes_in(manifest) for rejection in notes.rejected]
     by_split: dict[str, dict[str, Rejection]] = defaultdict(dict)

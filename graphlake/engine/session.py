@@ -60,7 +60,7 @@ class Session:
         for collection in update_plan.collections():
             self._remember(collection)
         # The workers never wait for the bookkeeping: that of small collections happens while they read the large ones.
-        sizes = {name: [file.blob.size for file in update_plan.intake(name).catalog.files] for name in stale}
+        sizes = {name: [file.blob.size for file in update_plan.source_files(name).catalog.files] for name in stale}
         order = sorted(stale, key=lambda name: sum(sizes[name]))
         self.workers.expect(sum(map(len, sizes.values())), sum(map(sum, sizes.values())))
         for collection in order:
@@ -176,7 +176,7 @@ class Session:
     def _remember(self, collection: str) -> None:
         if collection not in self._remembered:
             self.save_update_plan()
-            save_catalog(self.lake, collection, self.update_plan.intake(collection).catalog)
+            save_catalog(self.lake, collection, self.update_plan.source_files(collection).catalog)
             self._remembered.add(collection)
 
     def _fill_unused_tables(self, collection: str) -> None:

@@ -69,7 +69,7 @@ class _OutOfMemoryError(BadFileError):
 def plan_sources(planning: Planning) -> list[Shard]:
     """Group a collection's source files into the shards that their format names."""
     stage, state, collection = cast("Format", planning.stage), planning.state, planning.collection
-    sources = planning.intake()
+    sources = planning.source_files()
     offered = {file.path for file in sources.found}
     groups: dict[tuple[str, str], list[SourceFile]] = defaultdict(list)
     for file in sources.catalog.files:

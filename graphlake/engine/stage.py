@@ -46,7 +46,7 @@ class Planning:
     stage: "Stage"
     collection: str
     options: Mapping[str, Any]
-    intake: Callable[[], CollectionFiles]
+    source_files: Callable[[], CollectionFiles]
     """Calling it scans the sources, once for a run."""
 
     def manifest_of(self, table: Table) -> Manifest | None:

@@ -134,7 +134,7 @@ class UpdatePlan:
     @property
     def new_ids(self) -> dict[str, str]:
         """The new id of each file whose id changes, by the id that its rows have."""
-        return {old: new for name in self.collections() for (_, new), old in self.intake(name).former_ids.items()}
+        return {old: new for name in self.collections() for (_, new), old in self.source_files(name).former_ids.items()}
 
     def warnings(self) -> list[str]:
         """Say which files are missing, and which ids change."""
@@ -146,7 +146,7 @@ class UpdatePlan:
     @property
     def num_moved(self) -> int:
         """How many files have moved to another name, split or collection."""
-        return len(self.new_ids) + sum(len(self.intake(collection).moved) for collection in self.collections())
+        return len(self.new_ids) + sum(len(self.source_files(collection).moved) for collection in self.collections())
 
     @cached_property
     def gaps(self) -> SourceGaps:
@@ -164,9 +164,9 @@ class UpdatePlan:
         for collection in self.collections(wanted=False):
             paths = set(filter(is_followed, earlier.missing.get(collection, [])))
             if collection in self.wanted:
-                paths = {path for path in paths if not scan.root_of(path)} | set(self.intake(collection).missing)
+                paths = {path for path in paths if not scan.root_of(path)} | set(self.source_files(collection).missing)
             if paths:  # Only then is the catalog worth loading and going through.
-                paths &= {file.path for file in self.intake(collection).catalog.files}
+                paths &= {file.path for file in self.source_files(collection).catalog.files}
             if paths:
                 missing[collection] = sorted(paths)
         errors = {path: error for path, error in earlier.unavailable.items() if path not in scan.roots} | scan.errors
@@ -198,9 +198,9 @@ class UpdatePlan:
 
     def planner(self, collection: str) -> Planner:
         if collection not in self._planners:
-            stage_graph, intake = self.registry.stage_graphs[collection], partial(self.intake, collection)
+            stage_graph, source_files = self.registry.stage_graphs[collection], partial(self.source_files, collection)
             self._planners[collection] = Planner(
-                self.state, stage_graph, collection, self.options, intake, self._request.may_read
+                self.state, stage_graph, collection, self.options, source_files, self._request.may_read
             )
         return self._planners[collection]
 
@@ -214,7 +214,7 @@ class UpdatePlan:
         A file that the lake knows is taken to stay in its collection.
         """
         unread = self.scan.unread if collection in self.wanted else {}
-        homes = {file.path: (c,) for c in self.collections() if unread for file in self.intake(c).catalog.files}
+        homes = {file.path: (c,) for c in self.collections() if unread for file in self.source_files(c).catalog.files}
         return sorted(
             path for path, suspects in unread.items() if collection in (homes.get(path, suspects) or [collection])
         )
@@ -222,7 +222,7 @@ class UpdatePlan:
     def stored_catalog(self, collection: str) -> Catalog:
         return stored_catalog(self.state, self.registry.format_of[collection], collection)
 
-    def intake(self, collection: str) -> CollectionFiles:
+    def source_files(self, collection: str) -> CollectionFiles:
         """Return the files that a collection should hold. One that is not wanted keeps those that it has."""
         if collection in self.wanted:
             return self._reconciled[0][collection]

@@ -83,7 +83,7 @@ def _lag_behind_sources(update_plan: UpdatePlan, collection: str) -> Iterator[st
     planner = update_plan.planner(collection)
     before, now = (
         {file.path: file.version for file in catalog.files}
-        for catalog in (update_plan.stored_catalog(collection), update_plan.intake(collection).catalog)
+        for catalog in (update_plan.stored_catalog(collection), update_plan.source_files(collection).catalog)
     )
     changes = {path: "new" if path not in before else "changed" for path in now if now[path] != before.get(path)}
     changes |= dict.fromkeys(before.keys() - now.keys(), "moved or replaced")
