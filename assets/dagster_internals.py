@@ -155,6 +155,15 @@ def latest_plans_and_check_results(instance: dg.DagsterInstance) -> dict[int, st
         return dict(index.exec_driver_sql(query).all())
 
 
+def delete_copies_of_check_events(instance: dg.DagsterInstance) -> None:
+    """Delete the index's copies of the check events of runs. The UI reads those from the run's own database."""
+    log: Any = instance.event_log_storage
+    with log.index_connection() as index:
+        index.exec_driver_sql("""
+            DELETE FROM event_logs WHERE run_id != '' AND id < (SELECT max(id) FROM event_logs)
+            AND dagster_event_type IN ('ASSET_CHECK_EVALUATION', 'ASSET_CHECK_EVALUATION_PLANNED')""")
+
+
 def delete_leftovers(instance: dg.DagsterInstance, needed: Mapping[int, str], kept_runless_events: int) -> None:
     """Delete from a SQLite event log the check results of deleted runs, and the old events outside runs.
 

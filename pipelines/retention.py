@@ -16,7 +16,7 @@ from pathlib import Path
 import dagster as dg
 import filelock
 
-from graphlake.assets.dagster_internals import delete_leftovers, event_log_folder, latest_plans_and_check_results
+from graphlake.assets import dagster_internals
 from graphlake.assets.history import INPUT_POINTER_TAG
 from graphlake.engine.registry import Registry
 
@@ -40,10 +40,11 @@ def prune_history(instance: dg.DagsterInstance, home: Path, registry: Registry) 
         home: The lake's own Dagster home.
         registry: Says which collections are built from each other's tables.
     """
-    if event_log_folder(instance) != (home / "history/runs").resolve():
+    if dagster_internals.event_log_folder(instance) != (home / "history/runs").resolve():
         return
     with suppress(filelock.Timeout), filelock.FileLock(home / "pruning.lock", blocking=False):
         _delete_old_runs(instance, registry)
+        dagster_internals.delete_copies_of_check_events(instance)
         # Files are listed before runs, so that those of a run which begins meanwhile do not look abandoned.
         files = [*home.glob("history/runs/*"), *home.glob("storage/*")]
         run_ids = set(instance.get_run_ids())
@@ -66,12 +67,12 @@ def _delete_old_runs(instance: dg.DagsterInstance, registry: Registry) -> None:
     old = [run for run in instance.get_runs()[KEPT_RUNS:] if run.is_finished and not _is_in_backfill(instance, run)]
     if not old:
         return
-    needed = latest_plans_and_check_results(instance)
+    needed = dagster_internals.latest_plans_and_check_results(instance)
     needed |= {event.storage_id: event.run_id for event in _needed_asset_events(instance, registry)}
     for run_id in {run.run_id for run in old} - set(needed.values()):
         _log.debug("Deleting the old run %s from Dagster's history.", run_id)
         instance.delete_run(run_id)
-    delete_leftovers(instance, needed, KEPT_RUNLESS_EVENTS)
+    dagster_internals.delete_leftovers(instance, needed, KEPT_RUNLESS_EVENTS)
 
 
 def _is_in_backfill(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
