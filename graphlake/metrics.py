@@ -16,7 +16,15 @@ __all__ = ["kendall_tau", "tile_score", "top_k_error"]
 
 
 def kendall_tau(predicted: ArrayLike, runtime: ArrayLike) -> float:
-    """Kendall's tau-b: 1 for the right order, −1 for its reverse, NaN if either side has only one value."""
+    """Return Kendall's tau-b: 1 for the right order, −1 for its reverse, NaN if either side has only one value.
+
+    Args:
+        predicted: One number for each config, lower for faster.
+        runtime: The measured runtimes in the same order.
+
+    Raises:
+        ValueError: The two are empty, differ in shape or hold NaN.
+    """
     left, right = (np.unique(side, return_inverse=True)[1] for side in _paired(predicted, runtime))
     count = len(left)
     joint = np.sort(left * count + right)
@@ -30,9 +38,15 @@ def kendall_tau(predicted: ArrayLike, runtime: ArrayLike) -> float:
 
 
 def top_k_error(predicted: ArrayLike, runtime: ArrayLike, k: int) -> float:
-    """How much slower the best of the `k` configs ranked first is than the best of all: 0.1 is 10% slower.
+    """Return how much slower the best of the `k` configs ranked first is than the best of all: 0.1 is 10% slower.
 
-    Of configs with equal predictions, the earlier ranks first.
+    Args:
+        predicted: One number for each config, lower for faster.
+        runtime: The measured runtimes in the same order.
+        k: How many configs may be tried. Of those with equal predictions, the earlier ranks first.
+
+    Raises:
+        ValueError: The two are empty, differ in shape or hold NaN, a runtime is not above 0, or `k` is below 1.
     """
     scores, measured = _paired(predicted, runtime)
     if k < 1:
@@ -45,7 +59,15 @@ def top_k_error(predicted: ArrayLike, runtime: ArrayLike, k: int) -> float:
 
 
 def tile_score(predicted: ArrayLike, runtime: ArrayLike) -> float:
-    """Kaggle's score for a tile graph: 1 − the top-5 error."""
+    """Return Kaggle's score for a tile graph, which is 1 − the top-5 error.
+
+    Args:
+        predicted: One number for each config, lower for faster.
+        runtime: The measured runtimes ÷ their normalizers, in the same order.
+
+    Raises:
+        ValueError: The two are empty, differ in shape or hold NaN, or a runtime is not above 0.
+    """
     return 1 - top_k_error(predicted, runtime, 5)
 
 

@@ -43,7 +43,7 @@ def load_registry(plugins: Iterable[Plugin] = ()) -> Registry:
     """Load the built-in stages, the installed plugins, those of GRAPHLAKE_PLUGINS, and these. A lake never names any.
 
     Raises:
-        GraphlakeError: If a plugin cannot be loaded, takes a name that is in use, or reads an unknown table.
+        GraphlakeError: A plugin cannot be loaded, takes a name that is in use, or reads an unknown table.
     """
     stages = [stage for module in BUILT_IN for stage in _stages_among(import_module(module))]
     for plugin in (*metadata.entry_points(group="graphlake"), *plugins_in_environment(), *plugins):

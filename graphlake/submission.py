@@ -23,8 +23,13 @@ Row = tuple[str, str]
 def write_submission(path: str | os.PathLike[str], predictions: Mapping[str, Mapping[str, ArrayLike]]) -> None:
     """Write one row per graph, with its `config_id`s from fastest to slowest: five for tile, all for layout.
 
-    `predictions[collection][graph_id]` holds one number for each of the graph's configs, in the order of `config_id`
-    and lower for faster. Bad predictions raise ValueError before the file is touched.
+    Args:
+        path: The CSV file to write.
+        predictions: By collection and graph id, one number for each of the graph's configs, in the order of `config_id`
+            and lower for faster.
+
+    Raises:
+        ValueError: A collection is unknown, or predictions are empty, not flat or NaN. The file is then not touched.
     """
     Path(path).write_bytes(submission_bytes(rows_of(predictions)))
 

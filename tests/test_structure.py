@@ -2,11 +2,16 @@
 
 import ast
 import importlib
+import inspect
 import re
 from pathlib import Path
 
 import pytest
 
+import graphlake
+from graphlake.pipelines.definitions import definitions_for
+from graphlake.reader.dataset import Dataset
+from graphlake.reader.graph import Graph
 from graphlake.util.text import text_of
 from tests.lakes import STAGES
 
@@ -27,6 +32,12 @@ def test_the_engine_names_no_format():
         assert not re.search("tpu|nnet3|kaldi|npz|hlo|xla", text.replace("output", ""), re.IGNORECASE)
 
 
+def test_the_engines_classes_have_docstrings():
+    for text in sources(*(f"graphlake/{name}" for name in ("engine", "sources", "lake", "ir")), "assets", "pipelines"):
+        classes = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ClassDef))
+        assert [node.name for node in classes if not ast.get_docstring(node)] == []
+
+
 @pytest.mark.parametrize(
     "path",
     [
@@ -40,3 +51,18 @@ def test_the_engine_names_no_format():
 def test_documented_import_paths(path):
     module, _, name = f"graphlake.{path}".rpartition(".")
     assert hasattr(importlib.import_module(module), name)
+
+
+def public_functions():
+    yield from (graphlake.graph_table, graphlake.table, graphlake.program_format, graphlake.xla.save, definitions_for)
+    yield from (graphlake.Lake, graphlake.Column, graphlake.Neighbourhood, graphlake.submission.write_submission)
+    yield from (getattr(graphlake.metrics, name) for name in graphlake.metrics.__all__)
+    for owner in (graphlake.Lake, graphlake.Program, graphlake.Normalizer, Dataset, Graph):
+        members = (getattr(owner, name) for name in vars(owner) if not name.startswith("_"))
+        yield from filter(callable, members)
+
+
+@pytest.mark.parametrize("function", public_functions(), ids=lambda function: function.__qualname__)
+def test_a_public_docstring_describes_each_argument(function):
+    described = re.findall(r"^    \**(\w+): ", inspect.getdoc(function).partition("Args:")[2], re.MULTILINE)
+    assert set(inspect.signature(function).parameters) - {"self"} <= set(described)

@@ -38,7 +38,8 @@ class Check:
 
 def unique_key(table: Table) -> Check:
     """Return the check, which every public table has, that no two rows share a key."""
-    return Check(table, "unique_key", f"No two rows share ({', '.join(table.key)}).", partial(_repeated_keys, table))
+    key = ", ".join(table.key or ["collection", "split"])
+    return Check(table, "unique_key", f"No two rows share ({key}).", partial(_repeated_keys, table))
 
 
 def findings_in(files: Files, checks: Iterable[Check]) -> dict[str, list[str]]:

@@ -1,4 +1,8 @@
-"""How a source format is declared: its collections, how it knows its files, and how it reads one."""
+"""How a source format is declared: its collections, how it knows its files, and how it reads one.
+
+A *format* is the stage that reads source files. Each collection has one. A format may also be the *guest* of another,
+its *host*: some of its files then go to the host's collections, and are read within the host's stage.
+"""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -26,7 +30,7 @@ ImpliedTables = Callable[[str, ShardReader], Iterable[Table]]
 
 
 class FileReader(ABC):
-    """Of the files of one shard."""
+    """A file reader turns the source files of one shard into rows. Each format has a subclass."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -35,33 +39,37 @@ class FileReader(ABC):
     def read(self, source: SourceFile) -> list[str]:
         """Write a file's rows to `task.output`, and return warnings.
 
-        Raises BadFileError. A file that shares its shard with others must have written nothing by then.
+        Raises:
+            BadFileError: The file cannot be used. If it shares its shard with others, nothing may have been written.
         """
 
     def flush(self) -> None:  # noqa: B027
-        """Write what was held back."""
+        """Write the rows that were held back. This is called after the shard's last file."""
 
     def differences(self, source: SourceFile, its_format: "Format") -> Iterator[str]:
-        """For `verify`: what differs between a file and its rows in `task.inputs`. Raises BadFileError.
+        """Yield the name of each part in which a file differs from its rows in `task.inputs`, for `verify`.
 
-        This reads it again. A format that can rebuild the file from its rows does better, and finds its own faults too.
+        This reads the file again. A format that can rebuild a file from its rows does better, and finds its own faults.
+
+        Raises:
+            BadFileError: The file cannot be read.
         """
         again = RowsInMemory()
         reader = type(self)(replace(self.task, output=again))
         reader.read(source)
         reader.flush()
+
+        def is_of_this_file(graph_id: str) -> bool:
+            return its_format.file_of(graph_id, {source.graph_id}) == source.graph_id
+
         for table in its_format.writes:
-            stored = rows_of_graphs(
-                self.task.inputs.read(table), lambda id_: its_format.file_of(id_, {source.graph_id}) == source.graph_id
-            )
-            if table.rows(columns_of(stored)) != pa.concat_tables(
-                [table.schema.empty_table(), *again.rows[table.name]]
-            ):
+            stored = table.rows(columns_of(rows_of_graphs(self.task.inputs.read(table), is_of_this_file)))
+            if stored != pa.concat_tables([table.schema.empty_table(), *again.rows[table.name]]):
                 yield table.name
 
 
 class RowsInMemory(ShardWriter):
-    """Keeps what it is given, by table name."""
+    """This writer keeps the rows that it is given, by table name, and writes no file."""
 
     def __init__(self) -> None:
         self.rows: dict[str, list[pa.Table]] = defaultdict(list)
@@ -72,20 +80,20 @@ class RowsInMemory(ShardWriter):
 
 @dataclass(frozen=True, kw_only=True)
 class Visit:
-    """How some of a format's files are read into collections of another, whose tables they fill too."""
+    """A visit says which of a host's collections a guest format's files may go to, and what they add there."""
 
     collections: tuple[str, ...]
     writes: tuple[Table, ...]
-    """Beside the host's."""
+    """The tables that the guest's files fill beside the host's."""
     checks: tuple[Check, ...] = ()
     implied_tables: tuple[ImpliedTables, ...] = ()
     file_id_of: Callable[[str], str] = str
-    """It must leave the ids of the host's graphs as they are."""
+    """As `Format.file_id_of`. It must leave the ids of the host's graphs as they are."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Format(Stage):
-    """The stage that reads the sources of some collections.
+    """A format is the stage that reads the source files of some collections.
 
     Every table that it writes has a `graph_id`. The first has one row for each graph, with its `source_path`.
     """
@@ -100,9 +108,9 @@ class Format(Stage):
     reader: type[FileReader]
     usual_split: str = NO_SPLIT
     shard_name: Callable[[str, str, str], str] = lambda collection, split, file_id: file_id
-    """Changing it needs a migration: the rows of a file that cannot be read again are looked for in that shard."""
+    """Names a file's shard. A change needs a migration, since rows whose source is away are looked for by that name."""
     file_id_of: Callable[[str], str] = str
-    """Where a file holds several graphs, from each one's id to the file's. Call it through `file_of`."""
+    """Gives the file's id for that of a graph, where a file holds several. Call it through `file_of`."""
     possible_ids: PossibleIds | None = None
     """Without them, different files with one id are rejected. With them, each file must have a shard of its own."""
     implied_tables: tuple[ImpliedTables, ...] = ()
@@ -113,13 +121,14 @@ class Format(Stage):
     """A table and a column for the first query that a run suggests."""
     visit: Visit | None = None
     guests: tuple["Format", ...] = ()
-    """Those that visit it. The registry finds them."""
+    """The formats that visit this one. The registry finds them."""
     reads_sources: bool = True
     plan: Callable[[Planning], list[Shard]] = plan_sources
     execute: Callable[[Task], object] = ingest_sources
 
     @property
     def graphs(self) -> Table:
+        """The table with one row for each graph."""
         return self.writes[0]
 
     def file_of(self, graph_id: str, file_ids: Container[str]) -> str:
@@ -127,7 +136,7 @@ class Format(Stage):
         return graph_id if graph_id in file_ids else self.file_id_of(graph_id)
 
     def hosting(self, guest: "Format") -> "Format":
-        """With what the other's visit adds to it, if that is in its collections."""
+        """Return this format with what another's visit adds to it, if that visit is to its collections."""
         if not (visit := guest.visit) or guest in self.guests or set(visit.collections).isdisjoint(self.collections):
             return self
         return replace(
@@ -140,7 +149,7 @@ class Format(Stage):
         )
 
     def readers_of(self, task: Task, files: Iterable[SourceFile]) -> dict[SourceFile, FileReader]:
-        """The files of one format share theirs."""
+        """Return the reader for each of a shard's files. The files of one format share a reader."""
         reader_of = cache(lambda its_format: its_format.reader(task))
         return {file: reader_of(next((g for g in self.guests if g.finder.claims(file.path)), self)) for file in files}
 

@@ -51,7 +51,7 @@ def declaration_of(function: Callable[..., Any], noun: str) -> tuple[str, str, s
     """Return the name and the description that a function gives to a table or a format, and the function's file.
 
     Raises:
-        GraphlakeError: If the name cannot be that of a folder and an asset.
+        GraphlakeError: The name cannot be that of a folder and an asset.
     """
     name, file = function.__name__, os.path.realpath(inspect.getfile(inspect.unwrap(function)))
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):

@@ -11,20 +11,27 @@ from graphlake.lake.schema import Table
 
 
 class StageGraph:
-    """The stages of one collection, each after those that it reads. Every table has one writer among them."""
+    """A stage graph lists the stages of one collection, each after those that it reads.
+
+    It has the collection's format, and each other stage whose inputs are there and whose tables the format does not
+    write itself. So every table has one writer in a collection.
+    """
 
     def __init__(self, collection: str, stages: list[Stage]) -> None:
         self.stages: list[Stage] = []
         self._writers: dict[str, Stage] = {}
         for stage in stages:
-            has_input = all(table.name in self._writers for table in stage.reads)
-            is_needed = not any(table.name in self._writers for table in stage.writes)
-            if collection in stage.collections if isinstance(stage, Format) else has_input and is_needed:
+            if isinstance(stage, Format):
+                belongs = collection in stage.collections
+            else:
+                has_inputs = all(table.name in self._writers for table in stage.reads)
+                belongs = has_inputs and not any(table.name in self._writers for table in stage.writes)
+            if belongs:
                 self._add(self.stages, stage)
         self.table_names = set(self._writers)
-        """The names of the tables that can have rows in it."""
+        """The names of the tables that can have rows in the collection."""
         self.fillers: list[Stage] = []
-        """They give a file without rows to the tables that this collection never has, so that those can be read."""
+        """These stages give a file without rows to each of the other tables, so that a query on it works."""
         for stage in stages:
             if unused := tuple(table for table in stage.writes if table.name not in self._writers):
                 self._add(self.fillers, Stage(name=stage.name, writes=unused, execute=bool))
@@ -37,11 +44,12 @@ class StageGraph:
         return self._writers[table.name]
 
     def upstream_of(self, stage: Stage) -> list[Stage]:
+        """Return the stages that write what a stage reads."""
         writers = (self._writers.get(table.name) for table in stage.inputs)
         return list(dict.fromkeys(writer for writer in writers if writer and writer in self.stages))
 
     def downstream_of(self, stage: Stage) -> list[Stage]:
-        """The stages that read its tables, directly or through others."""
+        """Return the stages that read a stage's tables, directly or through others."""
         reached = [stage]
         for later in self.stages:
             if any(upstream in reached for upstream in self.upstream_of(later)):
@@ -50,6 +58,12 @@ class StageGraph:
 
 
 class Registry:
+    """The registry holds all the stages that a run knows, in order, and each collection's stage graph.
+
+    Raises:
+        GraphlakeError: Two stages take one name, or one reads a table that none writes or that is made from its own.
+    """
+
     def __init__(self, stages: Iterable[Stage]) -> None:
         stages = sorted(stages, key=lambda stage: not isinstance(stage, Format))
         _refuse_taken_names(stages)
@@ -73,7 +87,7 @@ class Registry:
         return [table for table in self.tables if not table.internal]
 
     def with_plugins_as_on_disk(self) -> "Registry":
-        """For planning in a server, which keeps the plugins that it loaded while each of its runs loads them anew."""
+        """Return the registry that a new run would load. A server keeps the plugins that it loaded at its start."""
         on_disk = {stage: stage.code.as_on_disk() for stage in self.stages}
         if all(stage.code == code for stage, code in on_disk.items()):
             return self
@@ -87,7 +101,7 @@ class Registry:
 
 
 def _refuse_taken_names(stages: list[Stage]) -> None:
-    """A format may write the very table that another stage declares."""
+    """Refuse a name that is used twice, unless a format writes the very table that another stage declares."""
     owners: dict[tuple[str, str], tuple[Stage, object]] = {}
     for stage in stages:
         names: list[tuple[str, str, object]] = [("table", table.name, table) for table in stage.writes]

@@ -16,6 +16,8 @@ Direction = Literal["both", "producers", "consumers"]
 
 @dataclass(frozen=True)
 class Subgraph:
+    """A subgraph marks some of a graph's nodes and edges."""
+
     nodes: Mask
     edges: Mask
     """Both ends of each are among the nodes."""
@@ -23,12 +25,20 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class Neighbourhood:
+    """A view of the nodes near a graph's configurable nodes, which are its seeds. Give it to `Lake.dataset` as `view`.
+
+    Args:
+        hops: How many edges to walk from a seed.
+        direction: `producers` for what the seeds need, `consumers` for what needs them, or `both`.
+        induced: Whether to keep all edges among the nodes reached, or only those that such a walk can take.
+
+    Raises:
+        GraphlakeError: `hops` is negative or no integer, or the direction is none of the three.
+    """
+
     hops: int
-    """How many edges to walk from a seed."""
     direction: Direction = "both"
-    """Towards what the seeds need, towards what needs them, or either way at each hop."""
     induced: bool = True
-    """Whether to keep all edges among the nodes reached, or only those that such a walk can take."""
 
     def __post_init__(self) -> None:
         require_choice("direction", self.direction, get_args(Direction))
@@ -36,6 +46,7 @@ class Neighbourhood:
             raise GraphlakeError(f"hops must be a whole number from 0, not {self.hops!r}.")
 
     def around(self, seeds: Mask, consumer: Ints, producer: Ints) -> Subgraph:
+        """Select the neighbourhood of some seeds in a graph with these edges."""
         ways = {"producers": [(consumer, producer)], "consumers": [(producer, consumer)]}
         steps = ways.get(self.direction) or ways["producers"] + ways["consumers"]
         starts, ends = zip(*steps, strict=True)

@@ -42,7 +42,7 @@ def program_format(*, suffixes: Sequence[str], version: int = 1) -> Callable[[Re
             A change of the file itself has them read again without that.
 
     Raises:
-        GraphlakeError: If the function's name or the suffixes cannot be used.
+        GraphlakeError: The function's name or the suffixes cannot be used.
 
     Example:
         @graphlake.program_format(suffixes=[".steps"])

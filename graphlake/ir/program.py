@@ -105,8 +105,8 @@ class Program:
             module: The part of the model that it belongs to, such as `blocks/mlp/up`.
 
         Raises:
-            TypeError: If an argument is of the wrong kind.
-            ValueError: If a size is negative, or an input of the program is a view of anything but another.
+            TypeError: An argument is of the wrong kind.
+            ValueError: A size is negative, or an input of the program is a view of anything but another.
         """
         inputs, is_main = self._open[-1].inputs, len(self._open) == 1
         if is_main and isinstance(view_of, Value) and view_of.node_id not in inputs:
@@ -178,8 +178,8 @@ class Program:
             module: The part of the model that it belongs to, such as `blocks/mlp/up`.
 
         Raises:
-            TypeError: If an argument is of the wrong kind, or a value is another program's.
-            ValueError: If a size is negative, a called computation is not finished, or the program is past a limit.
+            TypeError: An argument is of the wrong kind, or a value is another program's.
+            ValueError: A size is negative, a called computation is not finished, or the program is past a limit.
         """
         if results is not None and (dtype, dims, view_of) != (None, None, None):
             raise TypeError(f"{name!r} has `results`, so give each one's dtype, dims and view_of there")
@@ -210,8 +210,11 @@ class Program:
     def output(self, *values: Value) -> None:
         """Mark values as what the program returns, or the computation that is being built.
 
+        Args:
+            *values: What `input` and `op` returned.
+
         Raises:
-            TypeError: If one is not a value of this program.
+            TypeError: One is not a value of this program.
         """
         self._require_own("the outputs", values)
         self._open[-1].outputs += values
@@ -220,7 +223,8 @@ class Program:
     def computation(self, name: str) -> Iterator[Computation]:
         """Build a graph that later instructions can call. It holds all that is added within the `with` block.
 
-        A name that was used before gets a number after it.
+        Args:
+            name: What the tables and the report call it. A name that was used before gets a number after it.
 
         Example:
             with program.computation("then") as branch:
@@ -237,7 +241,7 @@ class Program:
         """Return the finished program's rows.
 
         Raises:
-            ValueError: If a computation is unfinished, or the program has neither an output nor a side effect.
+            ValueError: A computation is unfinished, or the program has neither an output nor a side effect.
         """
         main, *unfinished = self._open
         if unfinished:

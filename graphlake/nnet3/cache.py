@@ -12,7 +12,14 @@ from graphlake.nnet3.writer import BinaryWriter, TextWriter
 
 
 def read_cache(path: str | Path) -> Cache:
-    """Read a cache or a bare computation: binary or text, gzipped or not."""
+    """Read one of Kaldi's computation caches, or a bare computation.
+
+    Args:
+        path: A file in binary or text form, gzipped or not.
+
+    Raises:
+        BadFileError: The file is damaged, or holds something else.
+    """
     return read_file(path, parse_cache)
 
 
@@ -34,7 +41,12 @@ def parse_cache(data: bytes) -> Cache:
 
 
 def serialize_cache(cache: Cache, *, binary: bool) -> bytes:
-    """The bytes that Kaldi writes for the same content."""
+    """Return the bytes that Kaldi writes for a cache.
+
+    Args:
+        cache: What `read_cache` returned.
+        binary: Whether to use the binary form, and not the text form.
+    """
     writer = BinaryWriter() if binary else TextWriter()
     if cache.options is None:
         (entry,) = cache.entries

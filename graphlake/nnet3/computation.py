@@ -110,10 +110,6 @@ class Computation(NamedTuple):
         part = self.submatrices[submatrix]
         return part[1:] == (0, self.matrices[part.matrix].rows, 0, self.matrices[part.matrix].cols)
 
-    @property
-    def is_looped(self) -> bool:
-        return any(command.op is Op.GOTO_LABEL for command in self.commands)
-
 
 class RequestedIo(NamedTuple):
     name: str

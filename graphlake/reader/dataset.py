@@ -27,7 +27,7 @@ GraphChoice = str | FullId | SupportsIndex
 
 
 class Dataset:
-    """Graphs by id or by position. `Lake.dataset` makes one."""
+    """A dataset gives graphs by id, by position or in turn, all prepared alike. `Lake.dataset` makes one."""
 
     def __init__(
         self, collections: Sequence[str], splits: Sequence[str], recipe: Recipe, places: Iterable[Place]
@@ -66,7 +66,16 @@ class Dataset:
         return Graph(first)
 
     def subset(self, choices: Iterable[GraphChoice]) -> "Dataset":
-        """The graphs with these ids or at these positions, in that order and each once. A shared id gives all."""
+        """Return a dataset of some of the graphs, in the given order and each once.
+
+        Args:
+            choices: Positions, ids, or `(collection, split, graph_id)`. An id that several graphs share gives them all.
+
+        Raises:
+            KeyError: No graph has one of the ids.
+            IndexError: A position is out of range.
+            TypeError: `choices` is one id, or a mask.
+        """
         if isinstance(choices, str):
             raise TypeError(f"subset takes a list, as in subset([{choices!r}])")
         choices = list(choices)
@@ -82,7 +91,16 @@ class Dataset:
         return digest_of(self.recipe.digest, graphs)
 
     def fit_normalizer(self, method: Method = "standard", *, nodes: bool = True, configs: bool = True) -> Normalizer:
-        """On exactly these graphs in this view, before this dataset's own `normalize`, `drop_constant` and `dedup`."""
+        """Fit on exactly these graphs in this view, before the dataset's own `normalize`, `drop_constant` and `dedup`.
+
+        Args:
+            method: "standard", "minmax" or "log".
+            nodes: Whether to scale the node features.
+            configs: Whether to scale the config features.
+
+        Raises:
+            GraphlakeError: The method is unknown, or there is nothing to fit on.
+        """
         require_choice("method", method, get_args(Method))
         if not (nodes or configs):
             raise GraphlakeError("With nodes=False and configs=False there is nothing to fit.")

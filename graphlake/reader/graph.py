@@ -31,7 +31,7 @@ class Batch:
 
 
 class Graph:
-    """Each array is read at its first use, and is the caller's to change."""
+    """One graph of a dataset. Each array is read at its first use, and is the caller's to change."""
 
     def __init__(self, place: Place) -> None:
         self.collection, self.split, self.graph_id = place.full_id
@@ -103,7 +103,15 @@ class Graph:
         return self._population.is_labelled
 
     def configs(self, ids: ArrayLike) -> Batch:
-        """The configs at these positions of the source file. With dedup, each has the runtime of its group."""
+        """Return some configs. With dedup, each has the runtime of its group.
+
+        Args:
+            ids: Their positions in the source file.
+
+        Raises:
+            TypeError: `ids` is not a flat sequence of integers.
+            IndexError: The graph has no such config.
+        """
         wanted = np.asarray(ids)
         if wanted.ndim != 1 or (wanted.size and wanted.dtype.kind not in "iu"):
             raise TypeError(f"{self.graph_id}: expected a sequence of config ids, not {wanted.dtype} {wanted.shape}")
@@ -114,10 +122,15 @@ class Graph:
         return self._batch(wanted.astype(np.int64), self._population)
 
     def sample_configs(self, count: int, rng: np.random.Generator, *, prefer_fast: bool = False) -> Batch:
-        """`count` different configs among `config_ids`, or all if there are fewer, in random order.
+        """Draw different configs among `config_ids`, in random order. A labelled graph gives only measured ones.
 
-        Of a labelled graph, only measured configs are drawn. With `prefer_fast`, the fastest eighth of them make up
-        about half of a small batch.
+        Args:
+            count: How many. A graph with fewer gives all that it has.
+            rng: The source of randomness.
+            prefer_fast: Whether the fastest eighth of the configs should make up about half of a small batch.
+
+        Raises:
+            ValueError: `count` is negative.
         """
         if count < 0:
             raise ValueError(f"count must be at least 0, not {count}")

@@ -30,18 +30,22 @@ if TYPE_CHECKING:
 
 
 class Lake:
-    """A lake to read. It takes no lock, and needs no permission to write."""
+    """A lake to read. It takes no lock, and needs no permission to write.
+
+    Args:
+        path: The lake's folder, or its `s3://` URL.
+        snapshot: The name that `graphlake snapshot` gave to a version. Without it, the live lake is read.
+
+    Raises:
+        GraphlakeError: There is no such lake or snapshot, or a newer release wrote it. The methods also raise it in a
+            plugin, for the lake that is being built.
+
+    Example:
+        lake = graphlake.Lake("lake")
+        largest = lake.table("graphs").top_k(5, by="num_nodes").collect()
+    """
 
     def __init__(self, path: str | os.PathLike[str], snapshot: str | None = None) -> None:
-        """Open a lake.
-
-        Args:
-            path: The lake's folder, or its `s3://` URL.
-            snapshot: The name that `graphlake snapshot` gave to a version. Without it, the live lake.
-
-        Raises:
-            GraphlakeError: If there is no such lake or snapshot, or a newer release wrote it.
-        """
         self._folder = lake_to_read(path, snapshot)
         self._pinned: LakeState | None = None
 
@@ -49,7 +53,11 @@ class Lake:
         return f"Lake({self._folder.root!r}){'.pin()' if self._pinned else ''}"
 
     def pin(self) -> Self:
-        """The lake as it is now: every table and dataset of the result is from this version, or raises."""
+        """Return the lake as it is now. Every table and dataset of the result is of this version, or raises.
+
+        Raises:
+            LakeChangedError: A run keeps changing the lake.
+        """
         pinned = copy.copy(self)
         pinned._pinned = self._state_of_one_moment()
         return pinned
@@ -60,14 +68,18 @@ class Lake:
         return (self._state_of_one_moment()).version
 
     def splits(self) -> dict[str, list[str]]:
-        """The splits that hold graphs, for each collection that `dataset` can read."""
+        """Return the splits that hold graphs, for each collection that `dataset` can read."""
         return _splits_in(self._state())
 
     def table(self, name: str) -> "pl.LazyFrame":
-        """With the columns `collection` and `split` at its end.
+        """Return a table as a Polars LazyFrame, with the columns `collection` and `split` at its end.
+
+        Args:
+            name: A built-in table's name, or that of a plugin's.
 
         Raises:
-            LakeChangedError: if the table is not built, or lags in every collection. Where it lags in only some,
+            GraphlakeError: The lake has no such table.
+            LakeChangedError: The table is not built, or lags in every collection. Where it lags in only some,
                 `collect` raises, unless a filter on `collection` rules those out.
         """
         # Only here: Polars can deadlock a process that is forked.
@@ -84,7 +96,11 @@ class Lake:
         return scan_whole_table(state, name)
 
     def duckdb(self) -> "DuckDBPyConnection":
-        """A new connection, with a view of each table as it is now, and the views `layouts` and `layout_effects`."""
+        """Return a new connection with a view of each table as it is now, and `layouts` and `layout_effects`.
+
+        Raises:
+            GraphlakeError: The `sql` extra is not installed.
+        """
         require_extra("sql", "duckdb", "fsspec")
         from graphlake.reader.database import connect
 
@@ -103,17 +119,26 @@ class Lake:
         repair_padding: bool = False,
         memory_features: bool = False,
     ) -> Dataset:
-        """The graphs of some splits as they are now. After a run has replaced one, reading may raise LakeChangedError.
+        """Return the graphs of some splits as they are now.
 
-        collection, split: one or several. Graphs come in that order, and then in the order of their ids.
-        folds: only the graphs of these cross-validation folds.
-        view: "full", "pruned", "focus" (the edges that touch a configurable node), or a `Neighbourhood` of the
-            configurable nodes.
-        dedup: which runtime stands for configs with the same features: the "first", the "min" or the "mean".
-        normalize: a `Normalizer`; or "standard", "minmax" or "log", as fitted on the collections' train splits.
-        drop_constant: leave out the features that are constant where those were fitted.
-        repair_padding: pad node features 134–139 with −1, as configs are, instead of 0.
-        memory_features: append `allocated_bytes`, `lifetime`, `live_bytes` and `depth` to the node features.
+        Args:
+            collection: One or several. Graphs come in the order of these, of the splits, and of their ids.
+            split: One or several.
+            folds: Take only the graphs of these cross-validation folds.
+            view: "full", "pruned", "focus" (the edges that touch a configurable node), or a `Neighbourhood` of the
+                configurable nodes.
+            dedup: Which runtime stands for configs with the same features: the "first", the "min" or the "mean".
+            normalize: A `Normalizer`; or "standard", "minmax" or "log", as fitted on the collections' train splits.
+            drop_constant: Leave out the features that are constant where those were fitted.
+            repair_padding: Pad node features 134–139 with −1, as configs are, instead of 0.
+            memory_features: Append `allocated_bytes`, `lifetime`, `live_bytes` and `depth` to the node features.
+
+        Raises:
+            GraphlakeError: The lake has no such graphs, or an option does not suit them.
+            LakeChangedError: A table that is needed lags. Reading a graph raises it too, once a run has replaced that.
+
+        Example:
+            data = lake.dataset("layout-xla-default", "train", view="focus", dedup="min")
         """
         collections, splits = _one_or_more("collection", collection), _one_or_more("split", split)
         _check_options(splits, view, dedup, normalize)

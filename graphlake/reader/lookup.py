@@ -111,7 +111,7 @@ def find_graph(
     """Find the TPU graph or the program that a user names.
 
     Raises:
-        GraphlakeError: Unless exactly one graph fits.
+        GraphlakeError: No graph fits, or several do.
     """
     state = LakeState(lake)
     index = GraphIndex.of(state, in_usual_order(state.collections), [GRAPHS], *PRUNED_GRAPH_TABLES)

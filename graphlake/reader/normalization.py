@@ -34,12 +34,24 @@ class Normalizer(msgspec.Struct, frozen=True, tag_field="format", tag="graphlake
         return f"<Normalizer {self.method!r}, {len(self.nodes)} node and {len(self.configs)} config features>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As JSON, which gives every parameter back exactly."""
+        """Write the normalizer as JSON, which gives every parameter back exactly.
+
+        Args:
+            path: A local path or an `s3://` URL.
+        """
         path = absolute(path)
         storage_for(path).write(path, checked_json.encode(self) + b"\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Normalizer":
+        """Read a normalizer back.
+
+        Args:
+            path: The file that `save` wrote.
+
+        Raises:
+            GraphlakeError: The file is missing or damaged, or holds something else.
+        """
         path = absolute(path)
         try:
             return checked_json.decode(storage_for(path).read(path).strip(), cls)

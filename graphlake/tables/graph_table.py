@@ -68,7 +68,7 @@ def graph_table(
             A change of the file itself redoes the table without that.
 
     Raises:
-        GraphlakeError: If the declaration cannot be used.
+        GraphlakeError: The declaration cannot be used.
 
     Example:
         @graphlake.graph_table(columns=[graphlake.Column("lines", pa.int32(), "Its lines.")], reads=["instructions"])

@@ -36,7 +36,7 @@ def table(
             A change of the file itself redoes the table without that.
 
     Raises:
-        GraphlakeError: If the declaration cannot be used.
+        GraphlakeError: The declaration cannot be used.
 
     Example:
         @graphlake.table(columns=[graphlake.Column("nodes", pa.int64(), "Of all its graphs.")], reads=["graphs"])

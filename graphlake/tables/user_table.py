@@ -52,7 +52,7 @@ class UserTable(Stage):
         """Return the stage with the tables that it names among its `reads`.
 
         Raises:
-            GraphlakeError: If none of the stages writes one of them.
+            GraphlakeError: None of the stages writes one of them.
         """
         known = {table.name: table for stage in stages for table in stage.public_tables}
         for name in self.named_reads:
@@ -104,7 +104,7 @@ def stage_fields(
         checks: The user's checks.
 
     Raises:
-        GraphlakeError: If the declaration cannot be used.
+        GraphlakeError: The declaration cannot be used.
     """
     name, description, plugin = declaration_of(function, "table")
     added_names = [column.name for column in added]
@@ -215,7 +215,7 @@ def returned_columns(result: Any, declared: Sequence[Column]) -> dict[str, Any]:
     """Return a sequence for each column, from what a user's function returned.
 
     Raises:
-        ValueError: If those are other columns than the declared ones, or differ in length.
+        ValueError: Those are other columns than the declared ones, or differ in length.
     """
     if hasattr(result, "collect"):
         result = result.collect()

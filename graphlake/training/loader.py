@@ -36,14 +36,25 @@ def loader(
     integer_layouts: bool = False,
     **options: Any,
 ) -> "EpochLoader":
-    """Each iteration is the next epoch: every graph once, with newly sampled configs.
+    """Make a PyTorch `DataLoader` whose every iteration is the next epoch: each graph once, with newly sampled configs.
 
     A batch has the attributes of `to_pyg` for all its graphs, and:
     mask: (graphs, configs), False where a graph has too few configs. There, `y` is 0 and `config_ids` is −1.
     batch, ptr, num_graphs: as in PyTorch Geometric.
     position: (graphs,), where each graph is in `data`.
 
-    Batches depend on `seed` and the epoch, but not on the workers. `options` like `num_workers` go to `DataLoader`.
+    Args:
+        data: The graphs.
+        graphs_per_batch: How many graphs a batch joins. The last may have fewer.
+        configs_per_graph: How many configs are sampled of each.
+        seed: Batches depend on this and the epoch, but not on the workers.
+        shuffle: Whether each epoch has the graphs in a new order.
+        prefer_fast: As in `Graph.sample_configs`.
+        integer_layouts: Whether `config_x` is int64, for an embedding. The configs must then not be scaled.
+        **options: Arguments for `DataLoader`, such as `num_workers`.
+
+    Raises:
+        GraphlakeError: A count is not a positive integer, or an option would make the batches in another way.
     """
     _require_whole("graphs_per_batch", graphs_per_batch, 1)
     _require_whole("configs_per_graph", configs_per_graph, 1)
@@ -94,6 +105,8 @@ class _Batches(torch.utils.data.Dataset[Data]):
 
 
 class EpochLoader(DataLoader[Data]):
+    """The `DataLoader` that `loader` returns. It counts its epochs."""
+
     sampler: _Tickets
 
     def __iter__(self) -> Iterator[Data]:  # type: ignore[override]
@@ -103,7 +116,14 @@ class EpochLoader(DataLoader[Data]):
         return map(self.dataset.__getitem__, self.sampler)
 
     def set_epoch(self, epoch: int) -> None:
-        """For the next iteration, as after a checkpoint."""
+        """Choose the epoch of the next iteration, as after a checkpoint.
+
+        Args:
+            epoch: Its number, from 0.
+
+        Raises:
+            GraphlakeError: The epoch is negative or no integer.
+        """
         _require_whole("epoch", epoch, 0)
         self.sampler.epoch = epoch
 

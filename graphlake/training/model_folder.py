@@ -112,8 +112,8 @@ class ModelFolder:
             return f"The training in {self.path} has not ended. To finish it, repeat its command with --resume."
         if self.weights.exists():
             return (
-                f"{self.path} has weights but no {self.record.name}. Earlier releases did not save how the features "
-                "were scaled, without which new files cannot be ranked. Run `graphlake train --overwrite`."
+                f"{self.path} has weights but no {self.record.name}. That file says how the features were scaled, "
+                "without which new files cannot be ranked. Run `graphlake train --overwrite`."
             )
         inside = ", ".join(sorted(str(path.parent) for path in self.path.glob(f"*/{self.weights.name}")))
         return f"{self.path} holds no model. " + (

@@ -11,8 +11,13 @@ __all__ = ["to_pyg"]
 
 
 def to_pyg(graph: Graph, batch: Batch) -> Data:
-    """One graph with c of its configs. Graphs with the same c can be joined by PyTorch Geometric's `DataLoader`.
+    """Convert a graph with c of its configs. PyTorch Geometric's `DataLoader` can join graphs with the same c.
 
+    Args:
+        graph: A graph of a dataset.
+        batch: Some of its configs.
+
+    The result has:
     x: (nodes, features). opcode: (nodes,).
     edge_index: (2, edges), from consumer to producer as in the source.
     config_x: (configurable nodes, c, features) for layout, and (1, c, features) for tile.

@@ -14,7 +14,14 @@ _FEATURE_LIMIT = 5
 
 
 class Ranker(nn.Module):
-    """Gives each node a cost under each config, and adds the costs up: runtimes mostly do the same."""
+    """A model that gives each node a cost under each config, and adds the costs up, as runtimes mostly do.
+
+    Args:
+        node_features: The width of a graph's `node_feat`.
+        config_features: The width of a config's features.
+        width: The size of a node's hidden state.
+        depth: How many times nodes pass messages along their edges.
+    """
 
     def __init__(self, node_features: int, config_features: int, width: int = 48, depth: int = 2) -> None:
         super().__init__()
@@ -59,9 +66,11 @@ class _TwoWayLayer(nn.Module):
 
 
 def pairwise_loss(scores: Tensor, runtime: Tensor) -> Tensor:
-    """The mean logistic loss over all pairs of a graph's configs in which one is faster; 0 if there is no such pair.
+    """Return the mean logistic loss over all pairs of a graph's configs in which one is faster, or 0 without any.
 
-    Both are (configs,) or (graphs, configs). A runtime of 0, as the loader's padding has, is in no pair.
+    Args:
+        scores: The model's, lower for faster, as (configs,) or (graphs, configs).
+        runtime: The measured ones, in the same shape. A 0, as in the loader's padding, is in no pair.
     """
     faster = (runtime[..., :, None] > 0) & (runtime[..., :, None] < runtime[..., None, :])
     losses = functional.softplus(scores[..., :, None] - scores[..., None, :])[faster.to(scores.device)]

@@ -8,10 +8,18 @@ from graphlake.storage import absolute, storage_for
 
 
 def save(lowered_or_compiled: Any, path: str | os.PathLike[str]) -> None:
-    """Write a JAX program as a proto with its source lines, to a local path or S3. It needs JAX 0.4.30 or newer.
+    """Write a JAX program as a proto with its source lines. This needs JAX 0.4.30 or newer.
 
-    Give `jax.jit(f).lower(*args)` for the program as it was written, or that with `.compile()` for the program as it
-    runs. Only the latter has a schedule, and so a real peak of memory.
+    Args:
+        lowered_or_compiled: `jax.jit(f).lower(*args)` for the program as it was written, or that with `.compile()` for
+            the program as it runs. Only the latter has a schedule, and so a real peak of memory.
+        path: A local path or an `s3://` URL that ends in `.pb`.
+
+    Raises:
+        GraphlakeError: The path has another suffix, or the program is not one module of JAX.
+
+    Example:
+        graphlake.xla.save(jax.jit(step).lower(state, batch).compile(), "programs/step.pb")
     """
     target = absolute(path)
     if not target.lower().endswith(".pb"):

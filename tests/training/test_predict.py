@@ -116,7 +116,7 @@ def from_a_later_release(model):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (as_the_first_release_saved_it, "Earlier releases did not save how the features were scaled"),
+        (as_the_first_release_saved_it, "That file says how the features were scaled"),
         (from_a_later_release, "model.json is damaged, or was not written by this release"),
         (lambda model: (model / "weights.pt").write_text("bad"), "weights.pt is damaged"),
         (lambda model: shutil.copy(model.with_name(TILE) / "weights.pt", model), "does not hold the weights of this"),
