@@ -10,11 +10,18 @@ from graphlake.util.text import printable
 @click.argument("source", required=False)
 @click.option("--drop-rows", is_flag=True, help="Also remove its graphs and rejections from every table.")
 @click.option("--table", metavar="NAME", help="In place of a source, remove the table of a plugin that is not loaded.")
+@click.option("--collection", metavar="NAME", help="Or remove the collection of a plugin that is not loaded.")
 @lake_option
 @workers_option
 @plugins_option
 def forget(
-    source: str | None, drop_rows: bool, table: str | None, lake: str, workers: int | None, plugins: tuple[str, ...]
+    source: str | None,
+    drop_rows: bool,
+    table: str | None,
+    collection: str | None,
+    lake: str,
+    workers: int | None,
+    plugins: tuple[str, ...],
 ) -> None:
     """Stop looking at SOURCE. Its graphs stay, until another source offers files of the same names."""
     from graphlake.cli.terminal import Terminal
@@ -26,8 +33,8 @@ def forget(
     from graphlake.registry import load_registry
     from graphlake.storage import absolute
 
-    if bool(source) == bool(table) or (table and drop_rows):
-        raise click.UsageError("Give either SOURCE or --table.")
+    if sum(map(bool, (source, table, collection))) != 1 or (drop_rows and not source):
+        raise click.UsageError("Give one of SOURCE, --table and --collection.")
     folder, registry, path = LakeFolder.existing(lake), load_registry(plugins), source and absolute(source)
     request = Update(with_remembered=False, forgotten=path, drop_rows=drop_rows)
     if drop_rows:
@@ -37,4 +44,6 @@ def forget(
             if table:
                 session.remove_table(table)
             session.save_update_plan()
-    click.echo(f"Forgot {printable(path or table or '')}.")
+            if collection:
+                session.remove_collection(collection)
+    click.echo(f"Forgot {printable(path or table or collection or '')}.")

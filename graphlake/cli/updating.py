@@ -19,6 +19,7 @@ from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import LakeFolder
+from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import Rejection
 from graphlake.util.text import counted, listed, printable
 
@@ -57,11 +58,12 @@ def update_and_report(
     elif updated:
         click.echo(f"Updated {', '.join(updated)} {took}")
     elif not failures:
-        click.echo(f"{'Nothing to build' if lag_errors or update_plan.gaps.missing else 'Up to date'}; checked {took}")
+        is_behind = lag_errors or update_plan.gaps.missing or update_plan.source_errors
+        click.echo(f"{'Nothing to build' if is_behind else 'Up to date'}; checked {took}")
     if overview.source_files or session.changes != Changes():
         click.echo(_describe(session.changes, update_plan.num_moved))
     if overview.source_files and (updated or not failures):
-        _print_summary(lake, registry, overview, with_query=bool(updated) and not request.drop_rows)
+        _print_summary(update_plan.state, registry, overview, with_query=bool(updated) and not request.drop_rows)
     rejections = [
         rejection
         for collection, rejections in overview.rejections.items()
@@ -143,11 +145,14 @@ def _materialize(session: Session) -> tuple[list[str], list[str]]:
     return [name for name, errors in failures.items() if not errors], list(dict.fromkeys(chain(*failures.values())))
 
 
-def _print_summary(lake: LakeFolder, registry: Registry, overview: Overview, *, with_query: bool) -> None:
+def _print_summary(state: LakeState, registry: Registry, overview: Overview, *, with_query: bool) -> None:
+    if not overview.source_files.keys() <= set(registry.collections):
+        return  # Only a collection's format knows which tables to count.
+    lake = state.lake
+
     def total(what: str) -> int:
-        return sum(
-            overview.rows[name] for name in {t.name for each in registry.formats for t in each.totals.get(what, ())}
-        )
+        tables = ((name, table) for name, each in registry.format_of.items() for table in each.totals.get(what, ()))
+        return sum(file.record.rows for collection, table in tables for file in state.files(collection, table.name))
 
     files = sum(splits.total() for splits in overview.source_files.values())
     click.echo(

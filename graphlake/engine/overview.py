@@ -52,7 +52,8 @@ def overview_of(state: LakeState, registry: Registry) -> Overview:
             if lag_of(state, registry.stage_graphs.get(collection), collection, table) not in (None, Lag.VERSION):
                 overview.lagging.setdefault(table, []).append(collection)
         its_format = registry.format_of.get(collection)
-        for split, notes in notes_in(state.manifest_of(collection, its_format.graphs.name) if its_format else None):
+        ingested = next((manifest for manifest in state.manifests(collection).values() if manifest.holds), None)
+        for split, notes in notes_in(state.manifest_of(collection, its_format.graphs.name) if its_format else ingested):
             if notes.held:
                 overview.source_files.setdefault(collection, Counter())[split] += len(notes.held)
             overview.losses += [each.report(state.lake, collection, split) for each in notes.quarantines]
@@ -63,7 +64,7 @@ def overview_of(state: LakeState, registry: Registry) -> Overview:
         for table, collections in overview.lagging.items()
         if table not in declared
     }
-    used = _tables_of(registry, set(overview.source_files))
+    used = _tables_of(registry, overview.source_files.keys() & registry.collections)
     overview.unused = {table for table in declared if table not in used and not overview.rows[table]}
     return overview
 

@@ -128,6 +128,21 @@ class Session:
             if stage := state.writer_of(collection, name):
                 state.save(collection, stage, state.manifests(collection)[stage].without({name}))
 
+    def remove_collection(self, name: str) -> None:
+        """Remove a collection that no loaded format declares. Raises GraphlakeError for any other name."""
+        state = self.update_plan.state
+        if name not in (known := sorted(set(state.collections).difference(self.update_plan.registry.collections))):
+            raise GraphlakeError(
+                f"{name} is no collection of a plugin that is not loaded. Those are: {', '.join(known) or 'none'}."
+            )
+        for table in state.tables().values():
+            remove_folder(
+                self.lake.storage, self.lake.collection_folder(table, name), self.lake.private("retired/gone")
+            )
+        self.lake.storage.remove(self.lake.private(f"catalogs/{name}.json"))
+        for stage, manifest in list(state.manifests(name).items()):
+            state.save(name, stage, manifest.without(set(manifest.tables)))
+
     def _publish(self, build: Build) -> None:
         """Publish a build whose shards are done. If it read the sources, also tell what changed in them."""
         state, stage, collection = build.state, build.stage, build.collection

@@ -14,7 +14,7 @@ from graphlake.lake.folder import DamagedRecordError, LakeFolder
 from graphlake.lake.settings import LakeSettings, Source
 from graphlake.lake.splits import DEFAULT_SPLIT
 from graphlake.lake.state import LakeState
-from graphlake.sources.catalog import Catalog, CollectionFiles
+from graphlake.sources.catalog import Catalog, CollectionFiles, load_catalog
 from graphlake.sources.finder import BeforeReading
 from graphlake.sources.gaps import SourceGaps, forget_command, load_gaps, unavailable_source_advice
 from graphlake.sources.id_collisions import IdChooser
@@ -107,12 +107,27 @@ class UpdatePlan:
 
     @property
     def source_errors(self) -> list[str]:
-        """An error for each source that is away or empty, with what to do about it."""
+        """An error for each source that is away or empty, or that needs a plugin, with what to do about it."""
         remembered = {source.path for source in self._remembered}
-        return [
-            unavailable_source_advice(self.lake, path, error) if path in remembered else error
+        errors = {
+            path: unavailable_source_advice(self.lake, path, error) if path in remembered else error
             for path, error in self.scan.errors.items()
-        ]
+        }
+        return [*(errors | self._lacking_plugins).values()]
+
+    @cached_property
+    def _lacking_plugins(self) -> dict[str, str]:
+        """An error for each scanned source, by its path, that has filled a collection whose format is not loaded."""
+        errors, request = {}, self._request
+        roots = [*self.scan.roots, *self.scan.errors, request.forgotten if request.drop_rows else None]
+        for collection in sorted(set(self.state.collections).difference(self.registry.collections)):
+            files = [] if request.only else (load_catalog(self.lake, collection) or Catalog()).files
+            for root in (root for root in roots if root and any(is_under(file.path, root) for file in files)):
+                errors[root] = (
+                    f"{collection} cannot follow {root}, because the plugin of its format is not loaded. Run with "
+                    f"--plugin FILE_OR_MODULE, or remove its rows with: graphlake forget --collection {collection}"
+                )
+        return errors
 
     @cached_property
     def _reconciled(self) -> tuple[dict[str, CollectionFiles], Moves]:
@@ -169,7 +184,8 @@ class UpdatePlan:
                 paths &= {file.path for file in self.source_files(collection).catalog.files}
             if paths:
                 missing[collection] = sorted(paths)
-        errors = {path: error for path, error in earlier.unavailable.items() if path not in scan.roots} | scan.errors
+        errors = {path: error for path, error in earlier.unavailable.items() if path not in scan.roots}
+        errors |= {path: error for path, error in scan.errors.items() if path not in self._lacking_plugins}
         skipped = {path: why for path, why in earlier.skipped.items() if is_followed(path) and not scan.is_gone(path)}
         return SourceGaps(missing, {path: errors[path] for path in sources if path in errors}, skipped | scan.skipped)
 
@@ -239,6 +255,8 @@ class UpdatePlan:
                 f"{path} lies in the source {around}, so the next run would bring its graphs back. "
                 f"Delete its files and run with --allow-delete, or first run: {forget_command(self.lake, around)}"
             )
+        if self._request.drop_rows and path in self._lacking_plugins:
+            raise GraphlakeError(self._lacking_plugins[path])
         catalogs = map(self.stored_catalog, self.collections())
         if remembered == self._remembered and all(c == c.without(self._is_dropped) for c in catalogs):
             known = ", ".join(source.path for source in remembered) or "none"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import IO, Any, cast
 
 from graphlake.engine.format import FileReader, Format
-from graphlake.engine.plugin_code import PluginCode, declaration_of, failure_in
+from graphlake.engine.plugin_code import PluginCode
 from graphlake.errors import BadFileError, GraphlakeError
 from graphlake.ir.checks import INSTRUCTION_CHECKS, graph_checks, implied_program_tables
 from graphlake.ir.program import Program
@@ -16,6 +16,7 @@ from graphlake.ir.tables import EDGES, GRAPHS, INSTRUCTIONS, PROGRAM_TABLES, PRO
 from graphlake.sources.catalog import SourceFile
 from graphlake.sources.finder import Finder
 from graphlake.util.stand_ins import HEAD_BYTES, refuse_stand_in
+from graphlake.util.user_functions import declaration_of, failure_in
 
 ReadProgram = Callable[[IO[bytes]], Program]
 

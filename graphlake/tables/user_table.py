@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from graphlake.engine.checks import Check
-from graphlake.engine.plugin_code import PluginCode, declaration_of, failure_in
+from graphlake.engine.plugin_code import PluginCode
 from graphlake.engine.stage import Stage
 from graphlake.errors import GraphlakeError
 from graphlake.lake.parquet import ShardReader, columns_of
 from graphlake.lake.schema import Column, Table
 from graphlake.util.text import counted
+from graphlake.util.user_functions import declaration_of, failure_in
 
 if TYPE_CHECKING:
     import polars as pl

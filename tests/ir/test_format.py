@@ -1,19 +1,20 @@
 """A format of one's own, as docs/formats.md has it."""
 
 import json
+import re
 import shlex
 import shutil
 import zipfile
 from pathlib import Path
 
 import dagster as dg
-import polars as pl
 import pytest
 
 from graphlake import GraphlakeError, Lake
 from graphlake.pipelines.definitions import LakeResource, definitions_for
 from graphlake.registry import load_registry
 from graphlake.tpugraphs.synthetic import layout_graph
+from graphlake.xla.synthetic import write_sample
 from tests.lakes import build, graph_ids, graphlake, rejected, save, table
 from tests.report.pages import page_of, records, titled
 from tests.test_docs import blocks
@@ -163,6 +164,28 @@ def test_rows_outlast_their_source_and_their_manifest():
 
 
 @pytest.mark.usefixtures("here")
+@pytest.mark.parametrize("has_other_files", [False, pytest.param(True, marks=pytest.mark.integration)])
+def test_without_the_plugin_its_source_is_not_called_up_to_date(has_other_files):
+    if has_other_files:
+        save(Path("models/tpu.npz"), layout_graph(0, 5))
+    update()
+    before = table("lake", "instructions")
+    for command in (["run"], ["run", "--dry-run"], ["verify"], ["forget", "models", "--drop-rows"]):
+        result = graphlake(*command, "--workers", 1)
+        assert (result.exit_code, "the plugin of its format is not loaded" in result.output) == (1, True), command
+        assert not re.search("holds no|Up to date", result.output)
+    status = json.loads(graphlake("status", "--json").output)
+    assert (status["collections"][COLLECTION], status["needs_attention"]) == ({"none": 1}, [])
+    assert table("lake", "instructions").equals(before)
+
+    assert "no collection of a plugin" in graphlake("forget", "--collection", "tile-xla").output
+    assert graphlake("forget", "--collection", COLLECTION).exit_code == 0
+    assert not list(Path("lake").glob(f"**/collection={COLLECTION}"))
+    assert graphlake("verify", "--workers", 1).exit_code == (0 if has_other_files else 1)
+    assert COLLECTION not in Lake("lake").splits()
+
+
+@pytest.mark.usefixtures("here")
 def test_ids_tell_files_apart_in_folders_and_archives():
     write("models/before/v/net.STEPS")
     write("models/after/v/net.steps", NET.replace("1000", "7"))
@@ -229,8 +252,10 @@ def test_it_is_in_the_lineage():
 @pytest.mark.integration
 @pytest.mark.usefixtures("here")
 def test_on_workers_and_under_dagster():
-    assert graphlake("run", "models", "--plugin", "steps.py", "--workers", 2).exit_code == 0
+    write_sample(Path("models/sample"))
+    result = graphlake("run", "models", "--plugin", "steps.py", "--workers", 2)
+    assert (result.exit_code, f": {table('lake', 'instructions').height} nodes (" in result.output) == (0, True)
     write("models/net.steps", NET.replace("1000", "7"))
     definitions = definitions_for(LakeResource(path="lake", workers=1), plugins=["steps.py"])
     assert definitions.resolve_job_def("build_lake").execute_in_process(partition_key=COLLECTION).success
-    assert Lake("lake").table("graph_memory").select(pl.col("peak_bytes")).collect().item() == 96
+    assert Lake("lake").table("graph_memory").filter(collection=COLLECTION).collect()["peak_bytes"].item() == 96
