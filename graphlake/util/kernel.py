@@ -91,11 +91,11 @@ def _with_checked_cache(dispatcher: Any, folder: Path) -> Callable[..., Any]:
     drop_damaged(folder)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        known = len(dispatcher.signatures)
+        known = len(dispatcher.overloads)
         try:
             return dispatcher(*args, **kwargs)
         finally:
-            if len(dispatcher.signatures) > known:
+            if len(dispatcher.overloads) > known:
                 save_checksums(folder)
 
     return call
