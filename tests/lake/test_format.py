@@ -10,12 +10,12 @@ import pyarrow as pa
 import pytest
 
 from graphlake import Lake
-from graphlake.lake.folder import LakeFolder
+from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.lake.state import LakeState
 from graphlake.tpugraphs.synthetic import tile_graph
 from tests.lakes import STAGES, build, graph_ids, graphlake, rejected, save
 
-FROZEN_VERSIONS = [1, 2, 3]
+FROZEN_VERSIONS = range(1, FORMAT_VERSION + 1)
 
 
 @pytest.fixture(params=[f"format-{version}.zip" for version in FROZEN_VERSIONS])

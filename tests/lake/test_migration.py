@@ -18,6 +18,7 @@ from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
 from graphlake.lake.migrations import manifests
 from graphlake.lake.migrations.manifests import migrate
 from graphlake.lake.state import LakeState
+from graphlake.pipelines.home import dagster_home
 from tests.faults import Killed, fail_from
 from tests.lakes import STAGES, build, graph_ids, graphlake, rejected, table
 
@@ -199,3 +200,16 @@ def test_a_publication_that_version_1_left_half_done_is_finished_and_its_faults_
     assert list(rejected(lake)) == ["transposed.npz"]
     build(tmp_path / "source", lake)
     assert (graph_ids(lake), rejected(lake)) == (["later", "rootless", "transposed"], {})
+
+
+@pytest.mark.parametrize("first_later_setting", ["run_monitoring", "retention"])
+@pytest.mark.parametrize("edit", ["", "# mine\n"])
+def test_the_dagster_settings_of_an_earlier_release_are_renewed_unless_edited(tmp_path, first_later_setting, edit):
+    with zipfile.ZipFile(Path(__file__).with_name("format-2.zip")) as archive:
+        archive.extractall(tmp_path)
+    config = dagster_home(lake := LakeFolder.at(tmp_path / "lake")) / "dagster.yaml"
+    current = config.read_text()
+    config.write_text(earlier := current.partition(first_later_setting)[0] + edit)
+    migrate(lake)
+    dagster_home(lake)
+    assert config.read_text() == (earlier if edit else current)

@@ -16,7 +16,7 @@ def test_the_demo_has_five_folds_of_its_labelled_graphs(demo_lake):
         assert collection.filter(family="alder")["fold"].n_unique() == 1
 
 
-def test_folds_follow_the_sister_collection_and_the_option(tmp_path):
+def test_folds_follow_the_related_collection_and_the_option(tmp_path):
     source, lake = tmp_path / "npz/layout/xla", tmp_path / "lake"
     for seed, name in enumerate(["train/a_batch_8", "valid/b", "train/c"]):
         save(source / f"default/{name}.npz", layout_graph(seed, 4))

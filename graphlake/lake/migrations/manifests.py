@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder
 from graphlake.lake.manifest import Manifest, TableRecord
+from graphlake.lake.migrations.dagster_home import remove_outdated_config
 from graphlake.util.digest import digest_of
 
 _ABSENT_IN_VERSION_1 = {"tables": {}, "version": "", "stage_version": 1, "options": {}, "format": 1}
@@ -117,6 +118,7 @@ def migrate(lake: LakeFolder) -> None:
                 if name.startswith("staging/"):
                     _undo_half_swaps(lake, collection, manifest)
                 lake.save(name, manifest)
+        remove_outdated_config(lake)
         lake.save_format_version(version)
 
 
