@@ -63,7 +63,7 @@ class Staging:
 
     def publish(self, state: LakeState, manifest: Manifest) -> None:
         """Commit a manifest, and make the collection's folders hold its files."""
-        self.lake.storage.make_durable(self.folder, ".parquet")
+        self.lake.storage.make_durable(self.folder, ".parquet", self.lake.root)
         self.lake.save(f"{self._name}/commit.json", manifest)
         self.finish_publishing(state, manifest)
 

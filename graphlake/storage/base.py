@@ -76,8 +76,11 @@ class Storage(ABC):
         One that is not `durable` may be damaged by a power cut, until `make_durable`.
         """
 
-    def make_durable(self, folder: str, suffix: str) -> None:
-        """Sync the files under a folder that have a suffix. Doing all at once is much quicker than one by one."""
+    def make_durable(self, folder: str, suffix: str, root: str) -> None:
+        """Sync the files under a folder that have a suffix, and the folders that lead to them from `root`.
+
+        Doing all at once is much quicker than one by one.
+        """
         return
 
     def create(self, path: str, durable: bool = True) -> AbstractContextManager[IO[bytes]]:

@@ -83,7 +83,7 @@ class LocalStorage(Storage):
 
     @contextmanager
     def create_in(self, folder: str, name: Callable[[], str], durable: bool = True) -> Iterator[IO[bytes]]:
-        _make_folder(place := Path(native(folder)))
+        _make_folder(place := Path(native(folder)), durable)
         # Unique, because the workers of a killed run may outlive it by a moment.
         unfinished = place / f".{uuid.uuid4().hex}.unfinished"
         try:
@@ -105,13 +105,14 @@ class LocalStorage(Storage):
         finally:
             unfinished.unlink(missing_ok=True)
 
-    def make_durable(self, folder: str, suffix: str) -> None:
+    def make_durable(self, folder: str, suffix: str, root: str) -> None:
+        above = [each for each in Path(native(folder)).parents if each.is_relative_to(native(root)) and each.is_dir()]
         found = os.walk(native(folder))
         inside = [
             Path(place, name) for place, _, names in found for name in ("", *names) if name.endswith(suffix) or not name
         ]
         with ThreadPoolExecutor(_SYNCING_THREADS) as pool:
-            list(pool.map(_sync, inside))
+            list(pool.map(_sync, inside + above))
 
     def remove(self, path: str) -> None:
         doomed = Path(native(path))
@@ -195,11 +196,12 @@ def _link(source: Path, target: Path) -> None:
         _sync(target)
 
 
-def _make_folder(folder: Path) -> None:
+def _make_folder(folder: Path, durable: bool = True) -> None:
     if not folder.is_dir():
-        _make_folder(folder.parent)
+        _make_folder(folder.parent, durable)
         folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
+        if durable:
+            _sync(folder.parent)
 
 
 def _sync(path: Path) -> None:
