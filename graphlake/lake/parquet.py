@@ -53,15 +53,13 @@ class ShardReader(ExitStack):
         paths = self._paths.get(table.name, ())
         if (rows := self._cached(table, columns)) is not None:
             yield rows
-        elif len(paths) > 1:
-            for path in paths:
-                with ShardReader({table.name: [path]}) as one:  # This reader would keep them all open.
-                    yield from one.batches(table, columns)
-        elif paths:
-            file = self._file(table, paths[0])
-            for group in range(file.num_row_groups):
-                rows = file.read_row_group(group, columns, use_threads=False)
-                yield with_added_columns(rows, table, columns, paths[0])
+            return
+        for path in paths:
+            with ShardReader({}) as passing:  # This reader would keep them all open.
+                file = (self if len(paths) == 1 or path in self._opened else passing)._file(table, path)
+                for group in range(file.num_row_groups):
+                    rows = file.read_row_group(group, columns, use_threads=False)
+                    yield with_added_columns(rows, table, columns, path)
 
     def head(self, table: Table, rows: int, columns: Sequence[str]) -> pa.Table:
         """Return at most so many rows from the start of the first file that has any."""
