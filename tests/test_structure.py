@@ -62,7 +62,7 @@ def public_functions():
         yield from filter(callable, members)
 
 
-@pytest.mark.parametrize("function", public_functions(), ids=lambda function: function.__qualname__)
+@pytest.mark.parametrize("function", [*public_functions()], ids=lambda function: function.__qualname__)
 def test_a_public_docstring_describes_each_argument(function):
     described = re.findall(r"^    \**(\w+): ", inspect.getdoc(function).partition("Args:")[2], re.MULTILINE)
     assert set(inspect.signature(function).parameters) - {"self"} <= set(described)

@@ -136,8 +136,9 @@ def _doubted(shard: ShardReader) -> Iterator[str]:
 
 
 def _flag_counts(shard: ShardReader) -> dict[str, int]:
+    """A flag that the rows are too old to have is unknown, and gets no bar."""
     rows = shard.read(GRAPH_QUALITY, FLAGS)
-    return {flag: int(numbers(rows, flag).sum()) for flag in rows.column_names}
+    return {flag: int(numbers(rows, flag).sum()) for flag in FLAGS if not rows[flag].null_count}
 
 
 def _warning(name: str, description: str, flag: str, detail: str, message: str) -> Check:

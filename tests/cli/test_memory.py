@@ -189,6 +189,8 @@ def test_kaldi_rows_of_a_version_1_lake_get_their_kind_without_their_source(tmp_
     graph_id = table(lake, "graph_memory").filter(collection="kaldi-nnet3")["graph_id"][0]
     before = report(lake, graph_id)
     build(None, lake)
-    assert (before["kind"], report(lake, graph_id)) == ("scheduled", before)
+    after = report(lake, graph_id)
+    assert after["source_warnings"].pop().startswith("An earlier release")  # The run could not read the file again.
+    assert (before["kind"], after) == ("scheduled", before)
     kinds = set(table(lake, "graph_memory")["collection", "kind"].rows())
     assert kinds == {("kaldi-nnet3", "scheduled"), ("tile-custom", "estimate")}
