@@ -44,7 +44,9 @@ def test_the_commands_take_it_beside_a_built_in_one(source, tmp_path):
     assert "compared 4 graphs" in command(tmp_path, "verify").output
 
     assert not build(None, tmp_path / "lake").executed
-    assert graphlake("verify", "--lake", tmp_path / "lake", "--workers", 1).exit_code == 0
+    without_plugin = graphlake("verify", "--lake", tmp_path / "lake", "--workers", 1)
+    assert (without_plugin.exit_code, "the plugin of its format is not loaded" in without_plugin.output) == (1, True)
+    assert command(tmp_path, "verify").exit_code == 0
     assert len(sizes(tmp_path / "lake")) == 3
 
 
