@@ -33,6 +33,7 @@ def test_a_dry_run_makes_no_lake(source, tmp_path):
     assert not (tmp_path / "lake").exists()
 
 
+@pytest.mark.integration
 def test_a_dry_run_foretells_the_run(source, tmp_path):
     build(source, tmp_path / "lake")
     save(source / "valid/a.npz", tile_graph(9, 3))

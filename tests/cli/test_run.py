@@ -144,6 +144,7 @@ def test_the_library_does_not_import_dagster():
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'dagster' not in sys.modules"], check=True)
 
 
+@pytest.mark.integration
 def test_several_sources_and_a_path_with_spaces(tmp_path, monkeypatch):
     sources = [save(tmp_path / f"my {name}/{name}.npz", tile_graph(1)).parent for name in "abc"]
     monkeypatch.setenv("GRAPHLAKE_SOURCE", str(sources[2]))

@@ -59,6 +59,7 @@ def lose_the_edges(here, graph_id="a"):
 
 
 @pytest.mark.parametrize("graph_id", ["a", "t1"])
+@pytest.mark.integration
 def test_graphs_that_lose_a_file_are_set_aside_until_their_source_returns(here, original, graph_id):
     result = lose_the_edges(here, graph_id)
     assert result.exit_code == 1
@@ -77,6 +78,7 @@ def test_graphs_that_lose_a_file_are_set_aside_until_their_source_returns(here, 
     assert not list(here.glob("lake/_graphlake/aside/*"))
 
 
+@pytest.mark.integration
 def test_a_lost_file_can_be_restored_from_a_backup(here, original):
     place = re.search(r"restore (\S+) from a backup", lose_the_edges(here).stderr)[1]
     os.renames(here / "backup", place)
@@ -84,6 +86,7 @@ def test_a_lost_file_can_be_restored_from_a_backup(here, original):
     assert_same_tables(here / "lake", original / "lake")
 
 
+@pytest.mark.integration
 def test_what_is_set_aside_can_be_given_up(here):
     shutil.rmtree(re.search(r"set aside in (\S+)\. ", lose_the_edges(here).stderr)[1])
     assert command(here, "run", here / "B").exit_code == 0
@@ -147,6 +150,7 @@ def test_a_source_that_has_moved_is_followed(here):
     assert list(rejected(here / "lake")) == ["bad.npz"]
 
 
+@pytest.mark.integration
 def test_a_source_that_is_away_blocks_nothing_and_can_be_forgotten(here, original):
     a_file(here, "pruned_nodes").unlink()
     result = command(here, "run", here / "A", "--folds", 2)
@@ -175,6 +179,7 @@ def test_a_lake_stands_without_any_source(here, original):
 
 
 @pytest.mark.parametrize("is_forgotten", [False, True])
+@pytest.mark.integration
 def test_dropping_a_sources_rows(here, is_forgotten):
     if is_forgotten:
         command(here, "forget", here / "A")
@@ -184,6 +189,7 @@ def test_dropping_a_sources_rows(here, is_forgotten):
     assert "is not a source" in command(here, "forget", here / "A", "--drop-rows").stderr
 
 
+@pytest.mark.integration
 def test_rows_that_would_return_are_not_dropped(here):
     result = command(here, "forget", here / "B/valid/b.npz", "--drop-rows")
     assert (result.exit_code, "b" in graph_ids(here / "lake")) == (1, True)

@@ -114,6 +114,7 @@ def test_whatever_changes_gets_its_event(site, materialize):
     assert reported(materialize("nodes")) == {("nodes", "layout-custom")}
 
 
+@pytest.mark.integration
 def test_folds_follow_their_related_collection(site):
     default, random = "layout-xla-default", "layout-xla-random"
     graph = defs.resolve_asset_graph()

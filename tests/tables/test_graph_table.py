@@ -57,6 +57,7 @@ def assert_degrees_are_right():
     assert found["graph_id", "node_id", "fan_out"].rows() == expected["graph_id", "node_id", "len"].fill_null(0).rows()
 
 
+@pytest.mark.integration
 def test_the_page(here):
     [commands] = blocks("docs/extending.md", "sh")
     for line in commands.splitlines():
@@ -128,6 +129,7 @@ def test_a_plugin_whose_function_lies_in_another_file(here, monkeypatch):
         assert rows("sizes")["size"].to_list() == [value] * 3
 
 
+@pytest.mark.integration
 def test_without_the_plugin_its_table_stays_and_is_reported_when_it_lags(here):
     update("degrees.py")
     before = parquet_files(here / "lake/node_degrees")
@@ -148,6 +150,7 @@ def test_without_the_plugin_its_table_stays_and_is_reported_when_it_lags(here):
     assert (graphlake("verify", "--workers", 1).exit_code, (here / "lake/node_degrees").exists()) == (0, False)
 
 
+@pytest.mark.integration
 def test_a_failure_names_its_place_and_stops_no_other_table(here):
     update("degrees.py")
     before = parquet_files(here / "lake/node_degrees")

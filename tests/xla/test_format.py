@@ -203,6 +203,7 @@ def test_protos_share_collections_with_npz_files(mixed, tmp_path):
     assert graph_ids(again) == sorted(each.replace("/", "-") for each in graph_ids(lake))
 
 
+@pytest.mark.integration
 def test_a_proto_that_turns_bad_keeps_its_rows(mixed, tmp_path):
     build(mixed, lake := tmp_path / "lake")
     before = shutil.copytree(lake, tmp_path / "before")
