@@ -27,6 +27,7 @@ BUILT_IN = (
     "graphlake.tables.pruning",
     "graphlake.nnet3.pruning",
     "graphlake.tables.memory",
+    "graphlake.tables.costs",
     "graphlake.tables.statistics",
     "graphlake.tables.runtimes",
     "graphlake.tables.normalizers",

@@ -3,10 +3,11 @@
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import click
 
-from graphlake.cli.options import LocalPath, graph_collection_option, lake_option, snapshot_option, split_option
+from graphlake.cli.options import LocalPath, place_options
 from graphlake.cli.outputs import DOT, SVG, require_outside_tables, require_replaceable
 from graphlake.util.text import printable
 
@@ -20,7 +21,7 @@ class _Explain(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Click has no option with any number of values, so `--without 1 2` becomes `--without 1 --without 2`.
 
-        A name continues the list only after the GRAPH_ID, which it could otherwise be.
+        A name continues the list only after the GRAPH, which it could otherwise be.
         """
         spelled_out: list[str] = []
         has_graph_id = False
@@ -33,7 +34,7 @@ class _Explain(click.Command):
 
 
 @click.command(cls=_Explain)
-@click.argument("graph_id")
+@click.argument("name", metavar="GRAPH")
 @click.argument("node_id", required=False)
 @click.option(
     "--without",
@@ -43,23 +44,18 @@ class _Explain(click.Command):
 )
 @_drawing_option("--svg", help="Draw the neighbourhood as SVG.")
 @_drawing_option("--dot", help="Draw it for Graphviz.")
-@graph_collection_option()
-@split_option
-@lake_option
-@snapshot_option
+@place_options
 def explain(
-    graph_id: str,
+    name: str,
     node_id: str | None,
     without: tuple[str, ...],
     svg: str | None,
     dot: str | None,
-    collection: str | None,
-    split: str | None,
-    lake: str,
-    snapshot: str | None,
+    **options: Any,
 ) -> None:
     """Say why a node of a TPU graph or a program was kept or removed.
 
+    GRAPH is a file, or the id of a graph in the lake.
     NODE_ID is a node's number or an instruction's name, and may be left out with --without.
     A drawing without a FILE is printed in place of the text. Its arrows follow the flow of data.
     """
@@ -68,21 +64,25 @@ def explain(
     if svg is not None and svg == dot:
         raise click.UsageError("--svg and --dot cannot go to the same place.")
 
+    from graphlake.cli.graph_argument import Place
     from graphlake.cli.terminal import print_warnings
     from graphlake.graph.drawing import as_dot, as_svg
     from graphlake.ir.explanation import explain_node, explain_without
     from graphlake.ir.illustration import illustrate
-    from graphlake.lake.snapshots import lake_to_read
-    from graphlake.lake.state import LakeState
-    from graphlake.reader.lookup import find_graph, find_node
+    from graphlake.ir.pruned_tables import REMOVED_NODES
+    from graphlake.reader.lookup import find_node
+    from graphlake.reader.programs import PRUNING_QUESTION, pruned_graph
 
-    folder = lake_to_read(lake, snapshot)
+    place = Place(**options)
+    found = place.one_graph(name, PRUNING_QUESTION)
     for path, kind in ((svg, SVG), (dot, DOT)):
         if path is not None and path != _STDOUT:
-            require_outside_tables(LakeState(folder), path)
+            require_outside_tables(found.state or place.state_if_any(), path)
             require_replaceable(path, kind)
-    key, graph, origin = find_graph(folder, graph_id, collection, split)
-    print_warnings(origin.source_warnings)
+    found.require_current(REMOVED_NODES)
+    with found.open() as reader:
+        graph = pruned_graph(reader, found.key.graph_id)
+    print_warnings(found.origin.source_warnings)
     node = None if node_id is None else find_node(graph, node_id)
     missing = [find_node(graph, each) for each in without]
     explanation = explain_without(graph, missing, node) if missing or node is None else explain_node(graph, node)
@@ -92,4 +92,4 @@ def explain(
         elif path is not None:
             Path(path).write_text(render(illustrate(graph, explanation)), encoding="utf-8")
     if _STDOUT not in (svg, dot):
-        click.echo("\n".join([f"{printable(key.graph_id)} ({key.collection}, {key.split})", *explanation.lines]))
+        click.echo("\n".join([printable(found.name), *explanation.lines]))

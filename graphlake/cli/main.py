@@ -32,6 +32,8 @@ _COMMANDS = (
     "predict",
     "explain",
     "memory",
+    "cost",
+    "diff",
     "nnet3",
 )
 

@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from graphlake.lake.splits import ALL_SPLITS
 from graphlake.storage import is_url
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class LocalPath(click.Path):
@@ -53,10 +56,18 @@ plugins_option = click.option(
     "plugins",
     metavar="FILE_OR_MODULE",
     multiple=True,
-    help="Tables of your own, beside those of GRAPHLAKE_PLUGINS. May be repeated.",
+    help="Tables and formats of your own, beside those of GRAPHLAKE_PLUGINS. May be repeated.",
 )
 collections_option = partial(
     click.option, "--collection", "collections", multiple=True, help="Only this collection. May be repeated."
 )
 graph_collection_option = partial(click.option, "--collection", help="Where several graphs have this id.")
 split_option = click.option("--split", type=click.Choice(ALL_SPLITS), help="Likewise.")
+by_option = partial(click.option, "--by", default="line", show_default=True)
+
+
+def place_options(command: Command) -> Command:
+    """Add the options that say where a graph is. They are the fields of `graph_argument.Place`."""
+    for option in (plugins_option, snapshot_option, lake_option, split_option, graph_collection_option()):
+        command = option(command)
+    return command

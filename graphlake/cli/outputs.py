@@ -37,11 +37,13 @@ def require_replaceable(out: str, kind: OutputKind) -> None:
         raise GraphlakeError(f"{out} exists and is not {kind.name}, so it was left as it is. Choose another file.")
 
 
-def require_outside_tables(state: "LakeState", out: str) -> None:
+def require_outside_tables(state: "LakeState | None", out: str) -> None:
     """A stray file in a table's folder would break its readers."""
     from graphlake.lake.folder import BOOKKEEPING, SNAPSHOTS
     from graphlake.storage import absolute, is_under, storage_for
 
+    if state is None:
+        return
     lake, out = state.lake.live, absolute(out)
     target = storage_for(out).resolve(out)
     for name in (BOOKKEEPING, SNAPSHOTS, *lake.settings().tables, *state.tables()):

@@ -93,8 +93,7 @@ def _add_ingest(result: Forecast, update_plan: UpdatePlan, collection: str, work
 
 def _try_ingest(its_format: Format, collection: str, shard: Shard) -> tuple[SourceNotes, Counter[str]]:
     output, batch = _GraphCounter(its_format, shard.payload.files), replace(shard.payload, is_dry_run=True)
-    holds = frozenset(its_format.collections[collection])
-    task = Task(its_format, collection, shard.split, {}, batch, ShardReader({}), output, holds)
+    task = Task(its_format, collection, shard.split, {}, batch, ShardReader({}), output, its_format.holds(collection))
     return ingest_sources(task), output.counts
 
 

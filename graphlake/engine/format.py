@@ -5,19 +5,16 @@ its *host*: some of its files then go to the host's collections, and are read wi
 """
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
-
-import pyarrow as pa
 
 from graphlake.engine.checks import Check
 from graphlake.engine.sourcing import ingest_sources, plan_sources
 from graphlake.engine.stage import Planning, Shard, Stage, Task
+from graphlake.lake.in_memory import RowsInMemory
 from graphlake.lake.manifest import Manifest
-from graphlake.lake.parquet import ShardReader, ShardWriter, columns_of
+from graphlake.lake.parquet import ShardReader, columns_of
 from graphlake.lake.schema import Table
 from graphlake.lake.splits import NO_SPLIT
 from graphlake.sources.catalog import SourceFile
@@ -64,18 +61,8 @@ class FileReader(ABC):
 
         for table in its_format.writes:
             stored = table.rows(columns_of(rows_of_graphs(self.task.inputs.read(table), is_of_this_file)))
-            if stored != pa.concat_tables([table.schema.empty_table(), *again.rows[table.name]]):
+            if stored != again.read(table):
                 yield table.name
-
-
-class RowsInMemory(ShardWriter):
-    """This writer keeps the rows that it is given, by table name, and writes no file."""
-
-    def __init__(self) -> None:
-        self.rows: dict[str, list[pa.Table]] = defaultdict(list)
-
-    def write(self, table: Table, rows: pa.Table | Mapping[str, Any]) -> None:
-        self.rows[table.name].append(table.rows(columns_of(rows) if isinstance(rows, pa.Table) else rows))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +117,10 @@ class Format(Stage):
     def graphs(self) -> Table:
         """The table with one row for each graph."""
         return self.writes[0]
+
+    def holds(self, collection: str) -> frozenset[str]:
+        """Return the words for what one of its collections holds."""
+        return frozenset(self.collections[collection])
 
     def file_of(self, graph_id: str, file_ids: Container[str]) -> str:
         """Return the id of a graph's file. A file's own id may look like that of one graph of several."""

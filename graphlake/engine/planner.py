@@ -59,7 +59,7 @@ class Planner:
     @property
     def holds(self) -> frozenset[str]:
         """What the collection holds, as its format declares it."""
-        return frozenset(self.its_format.collections[self.collection])
+        return self.its_format.holds(self.collection)
 
     def manifest(self, stage: Stage) -> Manifest | None:
         return self.state.manifests(self.collection).get(stage.name)

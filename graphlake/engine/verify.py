@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from graphlake.engine.format import Format, RowsInMemory
+from graphlake.engine.format import Format
 from graphlake.engine.overview import overview_of
 from graphlake.engine.planner import Lag, Planner
 from graphlake.engine.registry import Registry
@@ -18,6 +18,7 @@ from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers
 from graphlake.errors import BadFileError
 from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
+from graphlake.lake.in_memory import RowsInMemory
 from graphlake.lake.inventory import Inventory, stray_files
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.state import StoredShard
@@ -130,8 +131,7 @@ def _compare_with_sources(update_plan: UpdatePlan, collection: str, workers: Wor
 def _compare(its_format: Format, collection: str, shard: StoredShard, files: list[SourceFile]) -> Verdict:
     verdict = Verdict()
     with ShardReader(shard.paths) as stored:
-        holds = frozenset(its_format.collections[collection])
-        task = Task(its_format, collection, shard.split, {}, None, stored, RowsInMemory(), holds)
+        task = Task(its_format, collection, shard.split, {}, None, stored, RowsInMemory(), its_format.holds(collection))
         file_ids, graph_ids = {file.graph_id for file in files}, stored.read(its_format.graphs)["graph_id"].to_pylist()
         graphs = Counter(its_format.file_of(graph_id, file_ids) for graph_id in graph_ids)
         for file, reader in its_format.readers_of(task, files).items():

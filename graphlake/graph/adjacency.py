@@ -36,6 +36,10 @@ class Adjacency:
         """The node that each edge leaves."""
         return np.repeat(np.arange(self.num_nodes), self.degrees)
 
+    def targets_of(self, node: int) -> list[int]:
+        targets: list[int] = self.targets[self.offsets[node] : self.offsets[node + 1]].tolist()
+        return targets
+
     def select(self, edges: Mask) -> Self:
         """The same nodes with only some of the edges."""
         return type(self)(offsets_of(edges)[self.offsets], self.targets[edges])

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from graphlake.engine.checks import Check, first_faults
 from graphlake.graph.lifetimes import NEVER, UNKNOWN_BYTES, Access, Memory
-from graphlake.ir.tables import GRAPH_ID
+from graphlake.ir.tables import ACTIVATION_ROLE, GRAPH_ID, INPUT_ROLE, OUTPUT_ROLE
 from graphlake.lake.parquet import ShardReader, ShardWriter
 from graphlake.lake.schema import Column, Table
-from graphlake.util.arrays import Ints, offsets_of
+from graphlake.util.arrays import Ints, Mask, offsets_of
 from graphlake.util.columns import label_positions, labels, numbers, texts
 
 ACCESSES = ("read", "write", "read_write")
@@ -91,6 +91,14 @@ BUFFERS = Table(
             nullable=True,
         ),
         Column("unpadded_bytes", pa.int64(), "Its size without padding; null if unknown.", nullable=True),
+        Column(
+            "role",
+            pa.string(),
+            "What it is for: `activation`, `output`, or for an input its role in `instructions`, or else `input`. "
+            "An output that lies in a donated argument keeps that argument's role. "
+            "Null in rows of an earlier release whose source is away.",
+            nullable=True,
+        ),
     ),
 )
 
@@ -162,6 +170,8 @@ class MemoryRows:
     shape: pa.Array
     first_buffer: int = 0
     """The buffers before this one are placeholders, and get no row."""
+    role: pa.Array | None = None
+    """Of each buffer. Where it is null or None, `plain_roles` gives it."""
     unpadded_bytes: Ints | None = None
     """Of each buffer, or None if no buffer has padding."""
     constant_bytes: int | None = None
@@ -194,6 +204,7 @@ class MemoryRows:
 
         listed = buffer_id >= self.first_buffer
         unpadded_bytes = programs.bytes if self.unpadded_bytes is None else self.unpadded_bytes
+        roles = plain_roles(programs.is_input, programs.is_output)
         yield {
             "graph_id": labels(self.graph_ids, graph_of_buffer[listed]),
             "buffer_id": buffer_id[listed],
@@ -206,6 +217,7 @@ class MemoryRows:
             "shape": self.shape.filter(listed),
             "memory_space": programs.memory_space[listed],
             "unpadded_bytes": _nulling(UNKNOWN_BYTES, unpadded_bytes[listed]),
+            "role": (roles if self.role is None else self.role.fill_null(roles)).filter(listed),
         }
 
         command, buffer = memory.accesses
@@ -230,6 +242,11 @@ class MemoryRows:
             "num_devices": [self.num_devices] * len(graphs),
             "reserved_bytes": [self.reserved_bytes] * len(graphs),
         }
+
+
+def plain_roles(is_input: Mask, is_output: Mask) -> pa.Array:
+    """Return the roles of buffers of which nothing more is known."""
+    return labels((ACTIVATION_ROLE, OUTPUT_ROLE, INPUT_ROLE), np.where(is_input, 2, is_output))
 
 
 def _nulling(sentinel: int, values: Ints) -> pa.Array:

@@ -30,6 +30,7 @@ class NodeLabel(NamedTuple):
     op_name: str | None
     source_file: str | None
     source_line: int | None
+    module: str | None = None
 
     @property
     def source(self) -> str | None:

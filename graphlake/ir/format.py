@@ -9,6 +9,7 @@ from graphlake.engine.format import FileReader, Format
 from graphlake.engine.plugin_code import PluginCode
 from graphlake.errors import BadFileError, GraphlakeError
 from graphlake.ir.checks import INSTRUCTION_CHECKS, graph_checks, implied_program_tables
+from graphlake.ir.costs import NODE_COSTS, implied_cost_tables
 from graphlake.ir.program import Program
 from graphlake.ir.pruned_tables import REMOVED_NODES
 from graphlake.ir.rows import write_graph, write_programs
@@ -70,9 +71,9 @@ def program_format(*, suffixes: Sequence[str], version: int = 1) -> Callable[[Re
             finder=finder,
             possible_ids=finder.possible_ids,
             reader=ProgramReader,
-            writes=(GRAPHS, EDGES, *PROGRAM_TABLES),
+            writes=(GRAPHS, EDGES, *PROGRAM_TABLES, NODE_COSTS),
             checks=(*graph_checks(INSTRUCTIONS), *INSTRUCTION_CHECKS),
-            implied_tables=(implied_program_tables,),
+            implied_tables=(implied_program_tables, implied_cost_tables),
             totals={"nodes": (INSTRUCTIONS,), "removed": (REMOVED_NODES,), "edges": (EDGES,)},
             example=(INSTRUCTIONS, "operation"),
         )
@@ -111,7 +112,7 @@ class ProgramReader(FileReader):
                 program: Any = stage.function(file)
                 if not isinstance(program, Program):
                     raise TypeError(f"it returned {type(program).__name__}, not a graphlake.Program")
-                columns = program.columns()
+                columns, costs = program.columns(), program.costs()
             except (MemoryError, BadFileError):
                 raise
             except (Exception, SystemExit) as error:
@@ -119,4 +120,5 @@ class ProgramReader(FileReader):
                 raise BadFileError(f"{cause} ({place})") from error
         write_programs(self.task.output, {source.graph_id: columns})
         write_graph(self.task.output, source, columns)
+        self.task.output.write(NODE_COSTS, costs.columns(source.graph_id))
         return []

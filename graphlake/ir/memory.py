@@ -38,6 +38,8 @@ class Tensors:
     is_output: Mask
     is_held: Mask
     """Whether the program's caller holds it from the start to the end."""
+    role: pa.Array | None = None
+    """What an input is for, and null for the other tensors."""
 
 
 def estimated_memory(graph_ids: Sequence[str], pruned: ProgramGraphs, node_ids: Ints, tensors: Tensors) -> MemoryRows:
@@ -74,6 +76,7 @@ def estimated_memory(graph_ids: Sequence[str], pruned: ProgramGraphs, node_ids: 
         depth=depth[order],
         holder=pa.array(node_ids[tensors.node[owners]]),
         shape=tensors.shape.take(owners),
+        role=None if tensors.role is None else tensors.role.take(owners),
     )
 
 

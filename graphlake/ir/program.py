@@ -11,10 +11,12 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 import pyarrow as pa
 
+from graphlake.ir.cost_ledger import CostLedger
+from graphlake.ir.costs import Calls, NodeCosts
 from graphlake.ir.graphs import ALWAYS, Roles
 from graphlake.ir.rows import ProgramColumns
 from graphlake.ir.shapes import Dims, shape_text, tensor_bytes
-from graphlake.ir.tables import INSTRUCTIONS, OPERANDS, TENSORS
+from graphlake.ir.tables import INPUT_ROLE, INSTRUCTIONS, OPERANDS, TENSORS
 from graphlake.lake.parquet import columns_of
 from graphlake.util.arrays import mask_of
 
@@ -52,6 +54,7 @@ class Computation:
     """A graph that instructions can call, such as a loop's body. `Program.computation` makes one."""
 
     name: str
+    number: int
     inputs: list[int] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     side_effects: list[int] = field(default_factory=list)
@@ -80,7 +83,8 @@ class Program:
         self._instructions: list[dict[str, Any]] = []
         self._uses: list[dict[str, Any]] = []
         self._tensors: list[dict[str, Any]] = []
-        self._open = [Computation("main")]
+        self._costs = CostLedger()
+        self._open = [Computation("main", 0)]
         self._finished: set[Computation] = set()
         self._times_named = Counter(["main"])
 
@@ -93,6 +97,7 @@ class Program:
         view_of: Value | None = None,
         source: Source | None = None,
         module: str | None = None,
+        role: str = INPUT_ROLE,
     ) -> Value:
         """Add an argument or a weight of the program, or of the computation that is being built.
 
@@ -103,6 +108,7 @@ class Program:
             view_of: The value whose storage it shares, such as the operand that a caller passes for it.
             source: The file and the line that it comes from.
             module: The part of the model that it belongs to, such as `blocks/mlp/up`.
+            role: What an input of the program is for, such as `parameter`. `graphlake memory --by role` adds them up.
 
         Raises:
             TypeError: An argument is of the wrong kind.
@@ -111,7 +117,11 @@ class Program:
         inputs, is_main = self._open[-1].inputs, len(self._open) == 1
         if is_main and isinstance(view_of, Value) and view_of.node_id not in inputs:
             raise ValueError(f"the input {name!r} can be a view only of another input")
-        value = self.op(name, "input", [], dtype, dims, view_of=view_of, source=source, module=module)
+        role = _text(f"the role of {name!r}", role)
+        value = self.op(name, "input", [], dtype, dims, view_of=view_of, source=source, module=module, flops=0)
+        self._costs.make_free(value.node_id)
+        if is_main:
+            self._instructions[-1] |= {"argument": name, "role": role}
         inputs.append(value.node_id)
         return value
 
@@ -127,8 +137,12 @@ class Program:
         view_of: Value | None = None,
         side_effect: bool = False,
         calls: Iterable[Computation] = (),
+        trip_count: int | None = 1,
         source: Source | None = None,
         module: str | None = None,
+        flops: int | None = None,
+        matmul_flops: int = 0,
+        transcendentals: int = 0,
     ) -> Value: ...
 
     @overload
@@ -141,8 +155,12 @@ class Program:
         results: Iterable[Sequence[Any]],
         side_effect: bool = False,
         calls: Iterable[Computation] = (),
+        trip_count: int | None = 1,
         source: Source | None = None,
         module: str | None = None,
+        flops: int | None = None,
+        matmul_flops: int = 0,
+        transcendentals: int = 0,
     ) -> list[Value]: ...
 
     def op(
@@ -157,8 +175,12 @@ class Program:
         results: Iterable[Sequence[Any]] | None = None,
         side_effect: bool = False,
         calls: Iterable[Computation] = (),
+        trip_count: int | None = 1,
         source: Source | None = None,
         module: str | None = None,
+        flops: int | None = None,
+        matmul_flops: int = 0,
+        transcendentals: int = 0,
     ) -> Value | list[Value]:
         """Add an instruction, and return its result.
 
@@ -174,12 +196,17 @@ class Program:
                 A list of values is then returned.
             side_effect: Whether it must run although nothing uses its result.
             calls: The finished computations that it runs.
+            trip_count: How often it runs each of them, or None if that is unknown.
             source: The file and the line that it comes from.
             module: The part of the model that it belongs to, such as `blocks/mlp/up`.
+            flops: The arithmetic of one run, without that of the computations that it calls. Without it, the
+                cost of an instruction that calls none is unknown.
+            matmul_flops: The part of `flops` that is in products, convolutions and attention.
+            transcendentals: Its exponentials, roots and the like, if `flops` leaves them out.
 
         Raises:
             TypeError: An argument is of the wrong kind, or a value is another program's.
-            ValueError: A size is negative, a called computation is not finished, or the program is past a limit.
+            ValueError: A size or a count is negative, a called computation is not finished, or the program is past a limit.
         """
         if results is not None and (dtype, dims, view_of) != (None, None, None):
             raise TypeError(f"{name!r} has `results`, so give each one's dtype, dims and view_of there")
@@ -198,6 +225,14 @@ class Program:
         shapes = [shape_text(value.dtype, value.dims) for value in values]
         row["shape"] = shapes[0] if results is None else f"({', '.join(shapes)})"
         row |= {"node_id": node_id, "computation": self._open[-1].name, "has_side_effect": has_side_effect}
+        touched = [] if called or _only_renames(given, flops, side_effect) else [*taken, *values]
+        self._costs.add(
+            name,
+            (0 if flops is None and called else flops, matmul_flops, transcendentals),
+            [tensor_bytes(each.dtype, each.dims) for each in touched],
+            self._open[-1].number,
+            Calls([each.number for each in called], [trip_count] * len(called)),
+        )
         self._instructions.append(row)
         self._add_uses(node_id, "operand", [(value.node_id, value.position) for value in taken])
         self._add_uses(node_id, "call", [(root, None) for each in called for root in each.roots])
@@ -233,7 +268,7 @@ class Program:
         """
         self._times_named[_text("a computation's name", name)] += 1
         times = self._times_named[name]
-        self._open.append(Computation(name if times == 1 else f"{name} ({times})"))
+        self._open.append(Computation(name if times == 1 else f"{name} ({times})", self._times_named.total() - 1))
         yield self._open[-1]
         self._finished.add(self._open.pop())
 
@@ -255,6 +290,10 @@ class Program:
             for table, rows in ((INSTRUCTIONS, self._instructions), (OPERANDS, self._uses), (TENSORS, tensors))
         )
         return ProgramColumns(instructions, operands, tensor_columns, self._roles(main))
+
+    def costs(self) -> NodeCosts:
+        """Return what the instructions say of their cost."""
+        return self._costs.node_costs()
 
     def _roles(self, main: Computation) -> Roles:
         """A called computation's side effects need no role, since its callers have an edge to each."""
@@ -295,6 +334,11 @@ class Program:
             raise ValueError(f"the program has more instructions than the limit of {MAX_INSTRUCTIONS:,}")
         if len(self._uses) + len(self._tensors) > MAX_USES:
             raise ValueError(f"the program has more operands and results than the limit of {MAX_USES:,}")
+
+
+def _only_renames(results: list[Result], flops: int | None, side_effect: bool) -> bool:
+    """Whether an op only makes views, as a reshape does, and so touches no memory. A write in place does more."""
+    return flops == 0 and not side_effect and all(result.view_of for result in results)
 
 
 def _described(name: str, operation: str, source: Source | None, module: str | None) -> dict[str, Any]:

@@ -69,4 +69,5 @@ def stored_tensors(shard: ShardReader, graphs: ShardGraphs, programs: ProgramGra
         is_input=is_input,
         is_output=numbers(rows, "is_output"),
         is_held=is_input,
+        role=shard.read(INSTRUCTIONS, ["role"])["role"].cast(pa.string()).combine_chunks().take(node),
     )

@@ -10,6 +10,9 @@ PROGRAMS = "programs"
 EDGE_KINDS = ("operand", "call")
 USE_KINDS = (*EDGE_KINDS, "control")
 
+INPUT_ROLE, OUTPUT_ROLE, ACTIVATION_ROLE = "input", "output", "activation"
+"""What an array is for, where its program has no more telling word."""
+
 GRAPH_ID = Column(
     "graph_id",
     pa.string(),
@@ -64,13 +67,34 @@ INSTRUCTIONS = Table(
         Column("operation", pa.string(), "What it does, in its format's words."),
         Column("shape", pa.string(), "The result's shape, and layout if it has one, as XLA prints them."),
         Column("op_name", pa.string(), "The framework's name for the op; null if it gives none.", nullable=True),
-        Column("source_file", pa.string(), "The file that made it; null if the program does not say.", nullable=True),
+        Column(
+            "source_file",
+            pa.string(),
+            "The file that made it: that of the innermost frame outside installed packages, if there is one. "
+            "Null if the program does not say.",
+            nullable=True,
+        ),
         Column("source_line", pa.int32(), "The line in that file; null if the program does not say.", nullable=True),
         Column("has_side_effect", pa.bool_(), "Whether it has one, or calls a computation that does."),
         Column(
             "module",
             pa.string(),
             "The part of the model that it belongs to, such as `blocks/mlp/up`; null if its format gives none.",
+            nullable=True,
+        ),
+        Column(
+            "argument",
+            pa.string(),
+            "For an input of the program, its caller's name for it, such as `state.params['head']`, or else `#` and "
+            "its position. Null for other nodes.",
+            nullable=True,
+            repetitive=False,
+        ),
+        Column(
+            "role",
+            pa.string(),
+            "For an input of the program, what it is for, such as `state.params`, or else `input`. "
+            "Null for other nodes.",
             nullable=True,
         ),
     ),

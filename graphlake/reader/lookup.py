@@ -2,65 +2,64 @@
 
 import difflib
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
 
 from graphlake.errors import GraphlakeError
 from graphlake.hlo.collections import in_usual_order
 from graphlake.ir.buffers import GRAPH_MEMORY
 from graphlake.ir.explanation import PrunedGraph
-from graphlake.ir.pruned_tables import REMOVED_NODES
 from graphlake.ir.shard_graphs import rows_of
 from graphlake.ir.tables import GRAPHS
-from graphlake.lake.folder import LakeFolder
-from graphlake.lake.schema import Table
 from graphlake.lake.splits import ALL_SPLITS
 from graphlake.lake.state import LakeState, StoredShard
+from graphlake.reader.found import FoundGraph, GraphKey, Question
 from graphlake.reader.origins import GraphOrigin, Origins, is_tail
-from graphlake.reader.programs import PRUNED_GRAPH_TABLES, pruned_graph
 from graphlake.util.columns import texts
 from graphlake.util.text import listed
 
 _MOST_CANDIDATES = 10
 
 
-class GraphKey(NamedTuple):
-    collection: str
-    split: str
-    graph_id: str
-
-    def __str__(self) -> str:
-        return f"{self.graph_id} --collection {self.collection} --split {self.split}"
+class NoSuchGraphError(GraphlakeError):
+    """A lake has no graph of the name that the user gave."""
 
 
 @dataclass(frozen=True)
 class GraphIndex:
-    """Which shard has each graph."""
+    """Which shard has each of the graphs that can answer a question."""
 
     state: LakeState
+    question: Question
     origins: Callable[[str], Origins]
     """Given a collection."""
     shards: dict[GraphKey, StoredShard]
 
     @classmethod
-    def of(
-        cls, state: LakeState, collections: Iterable[str], listings: Sequence[Table], *others: Table
-    ) -> "GraphIndex":
-        """A shard's graphs are those in the first of the listings that it has. It opens to the other tables too."""
+    def of(cls, state: LakeState, question: Question) -> "GraphIndex":
         shards: dict[GraphKey, StoredShard] = {}
-        for collection in collections:
-            stored = state.shards(collection, [table.name for table in (*listings, *others)])
+        collections = state.collections_holding(question.holds) if question.holds else state.collections
+        for collection in in_usual_order(collections):
+            stored = state.shards(collection, [table.name for table in (*question.listings, *question.tables)])
             for shard in sorted(stored, key=lambda shard: ALL_SPLITS.index(shard.split)):
-                if listing := next((table for table in listings if table.name in shard.files), None):
+                if listing := next((table for table in question.listings if table.name in shard.files), None):
                     with shard.open(listing, by_size=True) as reader:
                         ids = texts(reader.read(listing, ["graph_id"]), "graph_id")
                     shards |= {GraphKey(collection, shard.split, each): shard for each in ids}
-        return cls(state, cache(partial(Origins, state)), shards)
+        return cls(state, question, cache(partial(Origins, state)), shards)
 
-    def the_one(self, noun: str, name: str, collection: str | None, split: str | None) -> GraphKey:
-        """Raises an error that lists the candidates, unless exactly one graph fits."""
+    def has(self, name: str) -> bool:
+        return bool(self._named(name))
+
+    def find(self, name: str, collection: str | None, split: str | None) -> FoundGraph:
+        """Find the graph that a user names. Raises GraphlakeError, with the candidates, unless exactly one fits."""
+        key = self._the_one(name, collection, split)
+        shown, holds = f"{key.graph_id} ({key.collection}, {key.split})", self.state.holds(key.collection)
+        opener = partial(self.shards[key].open, by_size=True)
+        return FoundGraph(key, shown, self._origin_of(key, name), holds, opener, self.state)
+
+    def _the_one(self, name: str, collection: str | None, split: str | None) -> GraphKey:
         keys, named = list(self.shards), self._named(name)
         fitting = [key for key in named if collection in (None, key.collection) and split in (None, key.split)]
         if len(fitting) == 1:
@@ -76,9 +75,9 @@ class GraphIndex:
             hint = f"It rejected:{listed(causes, _MOST_CANDIDATES, as_lines=True)}"
         else:
             hint = f"Candidates:{_listed(_resembling(name, keys))}" if keys else "It holds none at all."
-        raise GraphlakeError(f"{self.state.lake.root} has no {noun} {name}. {hint}")
+        raise NoSuchGraphError(f"{self.state.lake.root} has no {self.question.noun} {name}. {hint}")
 
-    def origin_of(self, key: GraphKey, name: str) -> GraphOrigin:
+    def _origin_of(self, key: GraphKey, name: str) -> GraphOrigin:
         """Say which file a graph was read from, and warn if it may not be what the user means by the name."""
         with self.shards[key].open(GRAPHS, by_size=True) as reader:
             paths = texts(rows_of(reader, GRAPHS, key.graph_id, ["source_path"]), "source_path")
@@ -103,22 +102,6 @@ class GraphIndex:
                         label = "estimated peak" if rows[0]["kind"] == "estimate" else "peak"
                         return f"{key}   ({label}: {rows[0]['peak_bytes']:,} bytes)"
         return str(key)
-
-
-def find_graph(
-    lake: LakeFolder, name: str, collection: str | None, split: str | None
-) -> tuple[GraphKey, PrunedGraph, GraphOrigin]:
-    """Find the TPU graph or the program that a user names.
-
-    Raises:
-        GraphlakeError: No graph fits, or several do.
-    """
-    state = LakeState(lake)
-    index = GraphIndex.of(state, in_usual_order(state.collections), [GRAPHS], *PRUNED_GRAPH_TABLES)
-    key = index.the_one("TPU graph or program", name, collection, split)
-    state.require_current(key.collection, [REMOVED_NODES.name])
-    with index.shards[key].open(by_size=True) as reader:
-        return key, pruned_graph(reader, key.graph_id), index.origin_of(key, name)
 
 
 def find_node(graph: PrunedGraph, wanted: str) -> int:

@@ -9,6 +9,7 @@ from graphlake.ir.shard_graphs import ShardGraphs, rows_of
 from graphlake.ir.stored import stored_programs
 from graphlake.ir.tables import EDGES, GRAPHS, INSTRUCTIONS, NODE_ROLES
 from graphlake.lake.parquet import ShardReader
+from graphlake.reader.found import Question
 
 STRUCTURE_TABLES = (GRAPHS, EDGES)
 """Every collection of programs has these."""
@@ -16,6 +17,7 @@ NODE_TABLES = (NODES, LAYOUT_CHOICES, INSTRUCTIONS, NODE_ROLES)
 """A shard's nodes are in some of these."""
 PRUNED_GRAPH_TABLES = (*STRUCTURE_TABLES, *NODE_TABLES, REMOVED_NODES)
 """All that `pruned_graph` reads."""
+PRUNING_QUESTION = Question("TPU graph or program", [GRAPHS], PRUNED_GRAPH_TABLES)
 
 
 def programs_in(shard: ShardReader, graphs: ShardGraphs) -> ProgramGraphs:

@@ -11,10 +11,8 @@ from graphlake.ir.shard_graphs import rows_of
 from graphlake.ir.tables import GRAPHS
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.splits import NO_SPLIT
-from graphlake.lake.state import LakeState
 from graphlake.nnet3.tables import NNET3_GRAPHS, NNET3_NODES, NNET3_REMOVED_NODES
-from graphlake.reader.lookup import GraphIndex
-from graphlake.reader.origins import GraphOrigin
+from graphlake.reader.found import FoundGraph, Question
 from graphlake.reader.programs import PRUNED_GRAPH_TABLES, pruned_graph
 from graphlake.report.config_sections import CONFIG_TABLES, config_sections
 from graphlake.report.lake_page import subtitle_of
@@ -26,34 +24,34 @@ from graphlake.tables.peak_notes import notes_on
 from graphlake.util.text import byte_size
 
 
-def graph_page(
-    state: LakeState, registry: Registry, name: str, collection: str | None, split: str | None
-) -> tuple[Page, GraphOrigin]:
-    """Make the page of the graph that a user names, and say which file that graph was read from."""
+def page_question(registry: Registry) -> Question:
+    """Say what the page of a graph reads. Any format's graph has a page."""
     listings = list({each.graphs.name: each.graphs for each in registry.formats}.values())
     tables = (*PRUNED_GRAPH_TABLES, *CONFIG_TABLES, *MEMORY_TABLES, NNET3_NODES, NNET3_REMOVED_NODES)
-    index = GraphIndex.of(state, state.collections, listings, *tables)
-    key = index.the_one("graph", name, collection, split)
-    graph_id, holds = key.graph_id, state.holds(key.collection)
+    return Question("graph", listings, tables)
 
+
+def graph_page(found: FoundGraph) -> Page:
+    """Make the page of a graph that was found for `page_question`."""
+    (collection, split, graph_id), holds = found.key, found.holds
     summary = Section(graph_id)
     sections: list[Section] = []
-    with index.shards[key].open(by_size=True) as reader:
+    with found.open() as reader:
         if reader.num_rows(GRAPHS):
-            state.require_current(key.collection, [REMOVED_NODES.name, GRAPH_MEMORY.name])
+            found.require_current(REMOVED_NODES, GRAPH_MEMORY)
             graph = pruned_graph(reader, graph_id)
             sections += program_sections(graph, summary)
             if kind := config_kind(holds):
                 sections += config_sections(reader, graph_id, graph, kind, summary)
         elif reader.num_rows(NNET3_GRAPHS):
-            state.require_current(key.collection, [NNET3_REMOVED_NODES.name, GRAPH_MEMORY.name])
+            found.require_current(NNET3_REMOVED_NODES, GRAPH_MEMORY)
             sections += _network_sections(reader, graph_id, summary)
         if rows_of(reader, GRAPH_MEMORY, graph_id).num_rows:
             peak = peak_in(reader, graph_id)
             summary.facts["Peak memory"] = byte_size(peak.peak_bytes)
             sections.append(memory_section(reader, graph_id, peak, notes_on(peak, holds)))
-    page = Page(subtitle_of(state, key.collection, *[key.split] * (key.split != NO_SPLIT)), summary, sections)
-    return page, index.origin_of(key, name)
+    place = [collection] if split == NO_SPLIT else [collection, split]
+    return Page(subtitle_of(found.state, *place) if found.state else "Read from its file", summary, sections)
 
 
 def _network_sections(reader: ShardReader, graph_id: str, summary: Section) -> Iterator[Section]:

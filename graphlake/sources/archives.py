@@ -82,7 +82,7 @@ def list_archive(path: str, packed: tuple[str, ...], role_of: Role) -> ArchiveLi
 def blob_at(path: str) -> Blob:
     """Find a file without a scan, also by a path that continues an archive's. Raises OSError or BadFileError."""
     for end in _END_OF_ARCHIVE_NAME.finditer(path):
-        if _file_at(archive := path[: end.end()]):
+        if file_at(archive := path[: end.end()]):
             # Each folder gets a role of its own, so that every name that a link gives a member is listed.
             listing = list_archive(archive, (), lambda folder: (folder,))
             if path in listing.blobs:
@@ -90,12 +90,13 @@ def blob_at(path: str) -> Blob:
             if listing.damage:
                 raise BadFileError(f"{archive}: {listing.damage}")
             raise FileNotFoundError(errno.ENOENT, "The archive has no such member", path)
-    if info := _file_at(path):
+    if info := file_at(path):
         return Blob(path, info.size)
     raise FileNotFoundError(errno.ENOENT, "No such file", path)
 
 
-def _file_at(path: str) -> FileInfo | None:
+def file_at(path: str) -> FileInfo | None:
+    """Describe the file at a path. Return None for a folder, or if nothing is there. Raises BadFileError."""
     listing = storage_for(path).walk(path, skip=lambda name: True)
     if cause := listing.unreadable.get(path):
         raise BadFileError(cause)

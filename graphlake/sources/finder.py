@@ -41,7 +41,7 @@ class Search:
     source: Source
     outermost_root: str
     """The outermost of the lake's sources that holds this one and has the same split. That is often this one."""
-    memo_prefix: str
+    memo_prefix: str | None
     settle_seconds: float
     may_read: bool
     before_reading: BeforeReading
@@ -75,7 +75,7 @@ class Search:
         Returns:
             The answer for each file, and the cause for each one that cannot be read.
         """
-        memo = FileMemo(f"{self.memo_prefix}-{topic}.json", value_type, reader_digest())
+        memo = FileMemo(self.memo_prefix and f"{self.memo_prefix}-{topic}.json", value_type, reader_digest())
         infos, settling = {file: self.on_disk[file] for file in files}, self.settling(files)
         known, failed = memo.peek(infos, sure=self.may_read)
         if self.may_read:

@@ -180,7 +180,7 @@ class Scan:
 
 
 def scan_sources(
-    lake: LakeFolder,
+    lake: LakeFolder | None,
     sources: Sequence[Source],
     finders: Sequence[Finder],
     settle_seconds: float,
@@ -191,7 +191,7 @@ def scan_sources(
     """Find the files of some sources. A source that is away is no error here, but is listed in `Scan.errors`.
 
     Args:
-        lake: The lake that caches what is learnt of each file.
+        lake: The lake that caches what is learnt of each file, or None for no cache.
         sources: The sources to scan.
         finders: One for each format.
         settle_seconds: A file that was modified this recently may still be growing, and is left as the lake has it.
@@ -202,7 +202,7 @@ def scan_sources(
     followed = (*sources, *other_sources)
     scan = Scan(finders, followed)
     for source in sorted(sources, key=lambda source: -len(source.path)):
-        memo_prefix = lake.private(f"cache/sources/{digest_of(source.path)}")
+        memo_prefix = lake.private(f"cache/sources/{digest_of(source.path)}") if lake else None
         outermost = min((each.path for each in followed if each.covers(source)), key=len)
         search = Search(source, outermost, memo_prefix, settle_seconds, may_read, before_reading)
         scan.add_source(search)

@@ -45,16 +45,17 @@ class FileMemo(Generic[T]):
     Losing it costs only time.
 
     Args:
-        path: The file that keeps the cache.
+        path: The file that keeps the cache, or None to keep nothing.
         value_type: The type of the values, which msgspec must be able to store.
         method: A text that changes with the way of learning the values, and so outdates them all.
     """
 
-    def __init__(self, path: str, value_type: type[T], method: str = "") -> None:
+    def __init__(self, path: str | None, value_type: type[T], method: str = "") -> None:
         self._path, self._method = path, method
         self._entries: _Entries[T] = _Entries()
-        with contextlib.suppress(OSError, ValueError):
-            self._entries = checked_json.decode(storage_for(path).read(path), _Entries[value_type])  # type: ignore[valid-type]
+        if path:
+            with contextlib.suppress(OSError, ValueError):
+                self._entries = checked_json.decode(storage_for(path).read(path), _Entries[value_type])  # type: ignore[valid-type]
 
     def peek(self, files: Mapping[str, FileInfo], *, sure: bool = False) -> tuple[dict[str, T], dict[str, str]]:
         """Do as `recall`, but leave out what would have to be read. `sure` also leaves out what was learnt fresh."""
@@ -95,7 +96,7 @@ class FileMemo(Generic[T]):
             {path: (key, files[path].is_fresh, values[path]) for path, key in keys.items() if path in values},
             {path: (keys[path], time.time(), why) for path, why in failed.items()},
         )
-        if entries != self._entries and _may_save.get():
+        if self._path and entries != self._entries and _may_save.get():
             self._entries = entries
             with contextlib.suppress(OSError):  # Readers may have no right to write.
                 storage_for(self._path).write(self._path, checked_json.encode(entries), durable=False)

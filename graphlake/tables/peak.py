@@ -10,11 +10,26 @@ import pyarrow as pa
 from graphlake.graph.lifetimes import MAIN_MEMORY
 from graphlake.hlo.memory import SIZE_FEATURES, value_shape
 from graphlake.hlo.tables import NODES
-from graphlake.ir.buffers import BUFFER_ACCESSES, BUFFERS, COMMANDS, GRAPH_MEMORY, MemoryKind
+from graphlake.ir.buffers import (
+    BUFFER_ACCESSES,
+    BUFFERS,
+    COMMANDS,
+    GRAPH_MEMORY,
+    MEMORY_TABLES,
+    MemoryKind,
+    plain_roles,
+)
 from graphlake.ir.shard_graphs import rows_of
+from graphlake.ir.tables import GRAPHS, INSTRUCTIONS
 from graphlake.lake.parquet import ShardReader
+from graphlake.reader.found import Question
 from graphlake.reader.programs import labels_of
+from graphlake.tables.blame import NO_MODULE, Grouping
 from graphlake.util.columns import label_positions, numbers
+
+PEAK_QUESTION = Question(
+    "TPU graph, program or Kaldi computation", [GRAPHS, GRAPH_MEMORY], [*MEMORY_TABLES, NODES, INSTRUCTIONS]
+)
 
 _Row = dict[str, Any]
 _NO_COMMAND = 2**31 - 1
@@ -31,6 +46,7 @@ class Culprit:
     op_name: str | None = None
     source: str | None = None
     """`file:line`."""
+    module: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +59,15 @@ class HeldBuffer:
     shape: str | None
     is_input: bool
     is_output: bool
+    role: str
     culprit: Culprit
+
+    def label(self, by: Grouping) -> str:
+        """Name what the buffer counts for. One without a source line counts for its component, or its operation."""
+        culprit = self.culprit
+        if by == "line":
+            return culprit.source or culprit.component or culprit.operation
+        return self.role if by == "role" else culprit.module or culprit.component or NO_MODULE
 
     @property
     def padding_bytes(self) -> int:
@@ -52,7 +76,7 @@ class HeldBuffer:
 
 @dataclass(frozen=True)
 class Share:
-    """The buffers of one source line, or where there is none, of one component or operation."""
+    """The buffers of one source line, module or role."""
 
     label: str
     bytes: int
@@ -92,9 +116,9 @@ class Peak:
         return sum(buffer.padding_bytes for buffer in self.buffers)
 
 
-def peak_in(reader: ShardReader, graph_id: str) -> Peak:
+def peak_in(reader: ShardReader, graph_id: str, by: Grouping = "line") -> Peak:
     """Read what one of a shard's graphs holds at its peak."""
-    return _StoredMemory(reader, graph_id).peak()
+    return _StoredMemory(reader, graph_id).peak(by)
 
 
 class _StoredMemory:
@@ -111,7 +135,7 @@ class _StoredMemory:
         )
         self._labels = labels_of(reader, graph_id)
 
-    def peak(self) -> Peak:
+    def peak(self, by: Grouping) -> Peak:
         summary, command = self._summary, self._summary["peak_command"]
         buffers = [] if command is None else self._held_at(command)
         return Peak(
@@ -126,7 +150,7 @@ class _StoredMemory:
             other_spaces=[self._peak_in(space) for space in np.setdiff1d(self._spaces, [MAIN_MEMORY]).tolist()],
             running=None if command is None else self._culprit(summary["peak_node_id"], command),
             buffers=sorted(buffers, key=lambda buffer: -(buffer.bytes or 0)),
-            totals=_totals(buffers),
+            totals=_totals(buffers, by),
         )
 
     def _peak_in(self, space: int) -> SpacePeak:
@@ -139,7 +163,10 @@ class _StoredMemory:
 
     def _held_at(self, command: int) -> list[HeldBuffer]:
         is_held = (self._spaces == MAIN_MEMORY) & (self._starts <= command) & (command <= self._ends)
-        rows: list[_Row] = self._buffers.filter(is_held).to_pylist()
+        held = self._buffers.filter(is_held)
+        rows: list[_Row] = held.to_pylist()
+        # The rows of an earlier release have no roles.
+        roles = plain_roles(numbers(held, "is_input"), numbers(held, "is_output")).to_pylist()
         # A buffer that names no node is blamed on a command that writes it.
         writer_of = self._writers_near(command) if self._buffers["node_id"].null_count else {}
         return [
@@ -150,9 +177,10 @@ class _StoredMemory:
                 shape,
                 row["is_input"],
                 row["is_output"],
+                row["role"] or role,
                 self._culprit(row["node_id"], writer_of.get(row["buffer_id"]) or row["allocate_command"]),
             )
-            for row, shape in zip(rows, self._shapes(rows), strict=True)
+            for row, shape, role in zip(rows, self._shapes(rows), roles, strict=True)
         ]
 
     def _writers_near(self, peak: int) -> dict[int, int]:
@@ -179,12 +207,14 @@ class _StoredMemory:
     def _culprit(self, node: int | None, command: int) -> Culprit:
         if self._labels and node is not None:
             label = self._labels[node]
-            return Culprit(node, label.name, label.operation, op_name=label.op_name, source=label.source)
+            return Culprit(
+                node, label.name, label.operation, op_name=label.op_name, source=label.source, module=label.module
+            )
         return Culprit(node, None, *(self._commands[name][command].as_py() for name in ("operation", "component")))
 
 
-def _totals(buffers: list[HeldBuffer]) -> list[Share]:
+def _totals(buffers: list[HeldBuffer], by: Grouping) -> list[Share]:
     sizes = defaultdict(list)
     for buffer in buffers:
-        sizes[buffer.culprit.source or buffer.culprit.component or buffer.culprit.operation].append(buffer.bytes or 0)
+        sizes[buffer.label(by)].append(buffer.bytes or 0)
     return sorted((Share(label, sum(each), len(each)) for label, each in sizes.items()), key=lambda share: -share.bytes)

@@ -30,11 +30,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def byte_size(count: float) -> str:
-    """To three digits, in powers of 1,000."""
+def in_units(count: float, unit: str) -> str:
+    """Show a count to three digits, with the prefix for its power of 1,000."""
     rounded = float(f"{count:.3g}")
     power = sum(rounded >= 1000**each for each in range(1, 6))
-    return f"{rounded / 1000**power:g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
+    return f"{rounded / 1000**power:g} {('', 'k', 'M', 'G', 'T', 'P')[power]}{unit}"
+
+
+def byte_size(count: float) -> str:
+    return in_units(count, "B")
 
 
 def listed(items: Sequence[T], most: int, show: Callable[[T], str] = str, *, as_lines: bool = False) -> str:

@@ -55,9 +55,7 @@ def configurable_nodes(module: Module) -> Ints:
     """Those that the file lists, or else those that the dataset would."""
     if module.configurable is not None:
         return module.configurable
-    fused = module.calls.targets[module.nodes_with(["fusion"])[module.calls.sources]]
-    is_fused = mask_of(fused, len(module.roots))[module.computation_of]
-    return np.flatnonzero(module.nodes_with(_CONFIGURABLE) & ~is_fused)
+    return np.flatnonzero(module.nodes_with(_CONFIGURABLE) & ~module.is_fused)
 
 
 def _edges(module: Module) -> Ints:

@@ -36,6 +36,21 @@ def num_devices(module: Module) -> int | None:
     return None if shardings or collectives else 1
 
 
+def group_size(collective: Message, devices: int | None) -> int | None:
+    """How many devices take part in each group of a collective. One that names no groups has all the `devices`."""
+    if collective.opcode.startswith("collective-permute"):
+        return None  # It has pairs of a sender and a receiver, and no groups.
+    listed, mesh = [*collective.replica_groups, *collective.device_list.replica_groups], collective.mesh_groups
+    axis_sizes = dict(enumerate(axis.size for axis in mesh.mesh.axes))
+    if listed:
+        size = max(len(group.ids) for group in listed)
+    elif axis_sizes:
+        size = math.prod(axis.part.size or axis_sizes.get(axis.index, 0) for axis in mesh.axes)
+    else:
+        size = collective.iota_groups.group_size or collective.device_list.iota_groups.group_size
+    return (size or devices) if 0 <= size <= _MOST_DEVICES else None
+
+
 def _attribute(module: Module, key: bytes) -> bytes | None:
     return next((entry.value for entry in module.proto.attributes.entries if entry.key == key), None)
 

@@ -6,6 +6,7 @@ from graphlake.hlo.collections import CUSTOM_COLLECTIONS, FEATURES, XLA_PROGRAMS
 from graphlake.hlo.tables import NODES
 from graphlake.ir.buffers import MEMORY_CHECKS, MEMORY_TABLES, WITHIN_RESERVED, implied_memory_tables
 from graphlake.ir.checks import INSTRUCTION_CHECKS, implied_instruction_tables
+from graphlake.ir.costs import NODE_COSTS, implied_cost_tables
 from graphlake.ir.pruned_tables import REMOVED_NODES
 from graphlake.ir.tables import EDGES, GRAPHS, PROGRAM_TABLES, PROGRAMS
 from graphlake.sources.catalog import SourceFile
@@ -21,7 +22,7 @@ class XlaReader(FileReader):
 
 XLA = Format(
     name="xla_ingest",
-    version=2,
+    version=3,
     source="xla_files",
     source_description="XLA modules: protos, HLO text or StableHLO, from JAX, TensorFlow or a dump folder.",
     source_kind="xla",
@@ -30,9 +31,9 @@ XLA = Format(
     reader=XlaReader,
     file_id_of=file_id_of,
     possible_ids=possible_ids,
-    writes=(GRAPHS, NODES, EDGES, *PROGRAM_TABLES, *MEMORY_TABLES),
+    writes=(GRAPHS, NODES, EDGES, *PROGRAM_TABLES, *MEMORY_TABLES, NODE_COSTS),
     checks=(*GRAPH_CHECKS, *INSTRUCTION_CHECKS, *MEMORY_CHECKS, WITHIN_RESERVED),
-    implied_tables=(implied_graph_tables, implied_instruction_tables, implied_memory_tables),
+    implied_tables=(implied_graph_tables, implied_instruction_tables, implied_memory_tables, implied_cost_tables),
     visit=Visit(
         collections=tuple(CUSTOM_COLLECTIONS),
         writes=PROGRAM_TABLES,

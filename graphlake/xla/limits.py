@@ -14,6 +14,8 @@ MAX_ARRAY_USES = 8_000_000
 """How often those commands name an array or a tuple, as an operand, a result or an element of either."""
 MAX_ARRAY_BYTES = 1 << 40
 """A larger array has an unknown size, which keeps every sum within 64 bits."""
+MAX_DILATION = 1024
+"""A convolution has an unknown cost if both its kernel and the gaps in its input are longer than this on one axis."""
 MAX_RANK = 64
 MAX_ELEMENTS = 1 << 56
 """Of one array. Its bytes then fit in 64 bits."""

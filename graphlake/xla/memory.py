@@ -12,7 +12,8 @@ from graphlake.graph.sharing import shared_buffers
 from graphlake.ir.buffers import MemoryRows
 from graphlake.util.arrays import Ints, Mask
 from graphlake.util.columns import labels
-from graphlake.xla.blame import blame
+from graphlake.xla.arguments import arguments_of
+from graphlake.xla.blame import blame, roles_of
 from graphlake.xla.devices import is_compiled_for_gpu, num_devices
 from graphlake.xla.limits import MAX_SHARED_NAME
 from graphlake.xla.module import Module
@@ -53,6 +54,7 @@ def _memory_in_order(graph_id: str, module: Module, order: Mapping[int, list[int
         depth=command_depths(memory),
         holder=pa.array(holder),
         shape=labels([shape_text(shape)[:MAX_SHARED_NAME] for shape in trace.shapes], shape_of),
+        role=pa.array(roles_of(trace, buffer_of, arguments_of(module)), pa.string()),
         unpadded_bytes=np.array(list(map(unpadded_bytes, trace.shapes)), np.int64)[shape_of],
         constant_bytes=_constant_bytes(module, trace.node),
         num_devices=num_devices(module),

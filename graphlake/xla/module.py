@@ -8,7 +8,7 @@ import numpy as np
 
 from graphlake.errors import BadFileError
 from graphlake.graph.adjacency import Adjacency
-from graphlake.util.arrays import Ints, Mask, offsets_of
+from graphlake.util.arrays import Ints, Mask, mask_of, offsets_of
 from graphlake.xla.limits import MAX_INSTRUCTIONS, MAX_USES
 from graphlake.xla.schema import Message, distinct
 
@@ -54,6 +54,24 @@ class Module:
     def distinct_shapes(self) -> tuple[list[Message], Ints]:
         """One of each, and which of those each node has."""
         return distinct(self.each("shape"))
+
+    @cached_property
+    def is_fused(self) -> Mask:
+        """Which nodes are inside a fusion."""
+        fused = self.calls.targets[self.nodes_with(["fusion"])[self.calls.sources]]
+        return mask_of(fused, len(self.roots))[self.computation_of]
+
+    def nodes_in(self, computation: int) -> range:
+        return range(self.offsets[computation], self.offsets[computation + 1])
+
+    def operands_of(self, node: int) -> list[int]:
+        return self.operands.targets_of(node)
+
+    def operand_shapes(self, node: int) -> list[Message]:
+        return [self.instructions[operand].shape for operand in self.operands_of(node)]
+
+    def called_by(self, node: int) -> list[int]:
+        return self.calls.targets_of(node)
 
     def each(self, field: str) -> Iterator[Message]:
         """A message field of every node. Asking an instruction for one that it lacks costs memory that stays."""

@@ -1,7 +1,5 @@
 """Which instructions write their results into the buffers of their operands, by XLA's rules."""
 
-# ruff: noqa: SIM905
-
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -9,17 +7,9 @@ from typing import NamedTuple
 
 from graphlake.xla.devices import is_compiled_for_gpu
 from graphlake.xla.module import Module
+from graphlake.xla.opcodes import ELEMENTWISE, PRODUCTS
 from graphlake.xla.schema import Message
 from graphlake.xla.sizes import TUPLE
-
-_ELEMENTWISE = frozenset(
-    "abs acos acosh add and asin asinh atan2 atanh bitcast-convert cbrt ceil clamp compare complex convert cosh "
-    "cosine count-leading-zeros divide erf exp2 exponential exponential-minus-one floor fma imag is-finite log log2 "
-    "log-plus-one logistic map maximum minimum mulhi multiply negate not or popcnt power real reduce-precision "
-    "remainder round-nearest-afz round-nearest-even rsqrt select shift-left shift-right-arithmetic "
-    "shift-right-logical sign sine sinh sqrt stochastic-convert subtract tan tanh xor".split()
-)
-_PRODUCTS = ("dot", "convolution")
 
 Index = Sequence[int]
 """A path through nested tuples to one array. It is empty for an array that is in no tuple."""
@@ -70,7 +60,7 @@ class Reuses:
         """The results that can take over an operand, provided that nothing needs that operand later."""
         opcode, instruction = self._module.opcodes[node], self._module.instructions[node]
         operands = self._operands[node]
-        if opcode in _ELEMENTWISE:
+        if opcode in ELEMENTWISE:
             candidates = [Reuse((), operand) for operand in range(len(operands))]
         elif opcode == "sort":
             candidates = _one_for_each(len(operands))
@@ -114,7 +104,7 @@ class Reuses:
         if kind == "kCustom" and not self._is_gpu:
             return []
         module, outputs = self._module, self._outputs_of(computation)
-        nodes = range(*module.offsets[computation : computation + 2])
+        nodes = module.nodes_in(computation)
         # Bit i of a node's entry says that its elements flow into output i.
         reaches = dict.fromkeys(nodes, 0)
         for position, (_, output) in enumerate(outputs):
@@ -140,13 +130,13 @@ class Reuses:
         opcode = self._module.opcodes[node]
         if opcode == "dynamic-update-slice":
             return operand == 0
-        return opcode in _ELEMENTWISE or opcode == "tuple" or (opcode == "bitcast" and self._is_gpu)
+        return opcode in ELEMENTWISE or opcode == "tuple" or (opcode == "bitcast" and self._is_gpu)
 
     def _addend_of_product(self, computation: int) -> Iterator[Reuse]:
         """A fusion that adds a product to a parameter, and has no other use for that, can accumulate into it."""
         module, root = self._module, int(self._module.roots[computation])
         terms = self._operands[root]
-        if module.opcodes[root] != "add" or not any(module.opcodes[term] in _PRODUCTS for term in terms):
+        if module.opcodes[root] != "add" or not any(module.opcodes[term] in PRODUCTS for term in terms):
             return
         uses = [operand for node in range(module.offsets[computation], root + 1) for operand in self._operands[node]]
         for term in terms:

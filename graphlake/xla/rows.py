@@ -7,6 +7,7 @@ from graphlake.errors import BadFileError
 from graphlake.hlo.graph_arrays import GraphFile, LayoutConfigs, TileConfigs
 from graphlake.hlo.rows import GraphWriter, write_layout_configs
 from graphlake.ir.buffers import MemoryRows
+from graphlake.ir.costs import NODE_COSTS
 from graphlake.ir.graphs import Roles
 from graphlake.ir.pruning import kept_nodes
 from graphlake.ir.rows import write_programs
@@ -14,6 +15,7 @@ from graphlake.lake.parquet import ShardWriter
 from graphlake.sources.catalog import SourceFile
 from graphlake.xla.arrays import configurable_nodes, graph_arrays
 from graphlake.xla.contents import XlaGraph, graphs_in
+from graphlake.xla.costs import node_costs
 from graphlake.xla.instructions import program_columns
 from graphlake.xla.memory import estimated_memory, scheduled_memory
 from graphlake.xla.runs import TileRuns
@@ -36,6 +38,7 @@ def write_file(output: ShardWriter, source: SourceFile, collection: str) -> list
             write_layout_configs(output, source, file.config_runtime, file.configs)
         elif not file.configs:
             _memory_of(graph, file).write(output)
+            output.write(NODE_COSTS, node_costs(graph.module).columns(graph.graph_id))
     return warnings
 
 

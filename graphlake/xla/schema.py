@@ -17,7 +17,7 @@ Message = Any
 _MESSAGES = {
     "Module": "1 name string, 2 entry_name string, 3 computations *Computation, 6 entry_id, 7 schedule Schedule, "
     "8 aliases Aliases, 15 device_assignment DeviceAssignment, 17 stack_frames StackFrames, "
-    "19 attributes Attributes",
+    "19 attributes Attributes, 22 payloads *bytes",
     "DeviceAssignment": "1 num_replicas int32, 2 num_partitions int32",
     "Attributes": "1 entries *Attribute",
     "Attribute": "1 key bytes, 2 value bytes",
@@ -28,13 +28,20 @@ _MESSAGES = {
     "36 operand_ids *, 37 control_ids *, 38 called_ids *, 50 feature_groups, 56 constrains_layout bool, "
     "58 batch_groups, 60 is_stable bool, 65 custom_call_has_side_effect bool, 11 fusion_kind string, "
     "74 operand_aliases *OperandAlias, 40 sharding Sharding, 49 replica_groups *ReplicaGroup, "
-    "87 device_list DeviceList, 92 iota_groups IotaGroups, 93 mesh_groups MeshGroups",
+    "87 device_list DeviceList, 92 iota_groups IotaGroups, 93 mesh_groups MeshGroups, 8 literal bytes, "
+    "30 dot_axes DotAxes, 32 fft_lengths *, 43 backend_config bytes, 63 comparison bytes, "
+    "99 backend_config_payload Payload",
+    "Payload": "1 value bytes, 2 id",
+    # A constant may be huge, so its literal is parsed only if it is a loop's bound or step.
+    "Literal": "4 s32 *int32, 5 s64 *, 6 u32 *uint32, 7 u64 *uint64",
+    "DotAxes": "1 left_contracting *",
     "Sharding": "3 tile_dimensions *, 5 elements *Sharding",
     # XLA has had four ways to write the groups of a collective.
     "ReplicaGroup": "1 ids *",
     "DeviceList": "1 replica_groups *ReplicaGroup, 2 iota_groups IotaGroups",
     "IotaGroups": "1 num_groups, 2 group_size",
-    "MeshGroups": "1 mesh Mesh",
+    "MeshGroups": "1 mesh Mesh, 2 axes *GroupAxis",
+    "GroupAxis": "1 index, 2 part MeshAxis",
     "Mesh": "1 axes *MeshAxis",
     "MeshAxis": "2 size",
     "Shape": "2 element_type int32, 3 dimensions *, 4 elements *Shape, 5 layout Layout, 6 is_dynamic *bool",
@@ -44,14 +51,14 @@ _MESSAGES = {
     "WindowAxis": "1 size, 2 stride, 3 padding_low, 4 padding_high, 5 window_dilation, 6 base_dilation, "
     "7 is_reversed bool",
     "ConvolutionAxes": "3 kernel_input_feature, 4 kernel_output_feature, 6 kernel_spatial *, 7 input_batch, "
-    "8 input_feature, 9 output_batch, 10 output_feature, 11 input_spatial *",
+    "8 input_feature, 9 output_batch, 10 output_feature, 11 input_spatial *, 12 output_spatial *",
     "Slice": "1 start, 2 limit, 3 stride",
     "Padding": "1 axes *PaddingAxis",
     "PaddingAxis": "1 low, 2 high",
     "Metadata": "2 op_name bytes, 3 source_file bytes, 4 source_line int32, 15 frame_id int32",
     "StackFrames": "1 file_names *bytes, 3 locations *Location, 4 frames *Frame",
     "Location": "1 file_id int32, 3 line int32",
-    "Frame": "1 location_id int32",
+    "Frame": "1 location_id int32, 2 parent_id int32",
     "Schedule": "1 entries *ScheduleEntry",
     "ScheduleEntry": "1 computation_id, 2 sequence Sequence",
     "Sequence": "1 instruction_ids *",
@@ -87,6 +94,11 @@ def parse(message: str, content: bytes) -> Message:
         if is_well_formed(message_class(message), content):
             raise MemoryError from None
         raise BadFileError("it is damaged or cut short, or nested too deeply for protobuf") from None
+
+
+def text_in(field: bytes) -> str | None:
+    """Decode a name, which need not be UTF-8. An empty one is None."""
+    return field.decode(errors="replace") or None
 
 
 def distinct(messages: Iterable[Message]) -> tuple[list[Message], Ints]:

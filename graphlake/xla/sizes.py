@@ -1,7 +1,8 @@
-"""How many bytes an array takes, with and without the padding of its layout."""
+"""How many elements an array has, and how many bytes it takes with and without the padding of its layout."""
 
 import math
 import re
+from collections.abc import Iterator
 
 from graphlake.graph.lifetimes import UNKNOWN_BYTES
 from graphlake.xla.limits import MAX_ARRAY_BYTES
@@ -16,6 +17,40 @@ _ELEMENT_BITS = {
     for number, name in enumerate(ELEMENT_TYPES)
     if (bits := re.match(r"[a-z]+(\d+)", name))
 } | {ELEMENT_TYPES.index("pred"): 8, TOKEN: 0}
+
+
+class UnknownSizeError(Exception):
+    """A cost depends on a size that the module does not give."""
+
+
+def arrays_in(shape: Message) -> Iterator[Message]:
+    """Yield the arrays of a shape, through nested tuples. A token is none."""
+    if shape.element_type == TUPLE:
+        for element in shape.elements:
+            yield from arrays_in(element)
+    elif shape.element_type != TOKEN:
+        yield shape
+
+
+def sizes_of(shape: Message) -> list[int]:
+    """Return the size of each axis, or its bound. Raises UnknownSizeError for one without a bound."""
+    sizes = list(shape.dimensions)
+    if min(sizes, default=0) < 0:
+        raise UnknownSizeError
+    return sizes
+
+
+def num_elements(shape: Message) -> int:
+    """Count an array's elements. Raises UnknownSizeError."""
+    return math.prod(sizes_of(shape))
+
+
+def total_bytes(shape: Message) -> int:
+    """Add up the unpadded bytes of a shape's arrays. Raises UnknownSizeError."""
+    sizes = list(map(unpadded_bytes, arrays_in(shape)))
+    if UNKNOWN_BYTES in sizes:
+        raise UnknownSizeError
+    return sum(sizes)
 
 
 def array_bytes(shape: Message) -> int:

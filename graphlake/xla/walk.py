@@ -12,11 +12,11 @@ from graphlake.graph.sharing import Takeover, Values
 from graphlake.util.arrays import Ints
 from graphlake.xla.limits import MAX_ARRAY_USES, MAX_CALL_DEPTH, MAX_COMMANDS
 from graphlake.xla.module import Module
+from graphlake.xla.opcodes import CONTROL_FLOW
 from graphlake.xla.reuse import Reuses
 from graphlake.xla.schema import Message
 from graphlake.xla.sizes import TOKEN, TUPLE, array_bytes
 
-_CONTROL_FLOW = ("while", "call", "conditional")
 _PASSED_ON = ("bitcast", "add-dependency", "domain", "opt-barrier")
 # The start of an asynchronous op has a tuple for a result, which repeats its operands at this position.
 _OPERANDS_AT = {"all-gather-start": 0, "collective-permute-start": 0, "async-start": 0, "send": 0, "copy-start": 1}
@@ -45,6 +45,8 @@ class Trace:
     """The shapes of the module's arrays."""
     shape_of: Ints
     """Which of those each value has."""
+    donations: list[tuple[int, int]]
+    """Pairs of an argument's value and the output that is written into it."""
 
 
 def trace_of(module: Module, order: Mapping[int, list[int]]) -> Trace:
@@ -104,7 +106,7 @@ class _Walk:
             must_share=must_share,
             takeovers=self._takeovers,
         )
-        return Trace(np.asarray(self._nodes), values, self._shapes, shape_of)
+        return Trace(np.asarray(self._nodes), values, self._shapes, shape_of, donations)
 
     def _tree_of(self, shape: Message) -> _Tree:
         if shape.element_type == TUPLE:
@@ -120,7 +122,7 @@ class _Walk:
         if opcode == "async-start":
             # What runs on the host needs none of the device's memory, and may have no schedule.
             return [each for each in self._calls[node] if each in self._order and computations[each].thread != b"host"]
-        return self._calls[node] if opcode in _CONTROL_FLOW else []
+        return self._calls[node] if opcode in CONTROL_FLOW else []
 
     def _check_extent(self) -> None:
         """Refuse a module that is past the limits before any work is done, since calls can multiply."""
@@ -161,7 +163,7 @@ class _Walk:
                 return _part(operands, [0, instruction.tuple_index])
             case _ if opcode in _PASSED_ON:
                 return _part(operands, [0])
-            case _ if opcode in _CONTROL_FLOW:
+            case _ if opcode in CONTROL_FLOW:
                 return self._enter(opcode, self._calls[node], operands)
             case _ if opcode in _OPERANDS_AT:
                 result = self._start(node, operands)

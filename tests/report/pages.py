@@ -2,7 +2,8 @@
 
 from graphlake.lake.snapshots import lake_to_read
 from graphlake.lake.state import LakeState
-from graphlake.report.graph_page import graph_page
+from graphlake.reader.lookup import GraphIndex
+from graphlake.report.graph_page import graph_page, page_question
 from graphlake.report.lake_page import lake_page
 from tests.lakes import STAGES
 
@@ -13,7 +14,9 @@ MARKUP = f"</script></svg>{HOSTILE}"
 
 def page_of(lake, graph_id=None, collection=None, split=None):
     snapshot = LakeState.of_one_moment(lake_to_read(lake))
-    return graph_page(snapshot, STAGES, graph_id, collection, split)[0] if graph_id else lake_page(snapshot, STAGES)
+    if graph_id:
+        return graph_page(GraphIndex.of(snapshot, page_question(STAGES)).find(graph_id, collection, split))
+    return lake_page(snapshot, STAGES)
 
 
 def titled(parts, title):

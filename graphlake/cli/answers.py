@@ -1,0 +1,77 @@
+"""What `memory` and `cost` print alike: the heading of one graph, and the list of a folder's graphs."""
+
+import json
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from graphlake.cli.terminal import print_briefly, print_warnings, stream_columns
+from graphlake.ir.shard_graphs import rows_of
+from graphlake.lake.schema import Table
+from graphlake.reader.found import FoundGraph
+from graphlake.reader.graph_files import GraphFiles
+from graphlake.util.text import counted, printable
+
+_MOST_LISTED = 20
+
+
+def print_heading(graph: FoundGraph) -> None:
+    click.echo(printable(graph.name))
+    if graph.state and graph.origin.source_path:
+        click.echo(printable(f"Read from {graph.origin.source_path}"))
+
+
+def print_json(graph: FoundGraph, answer: Mapping[str, Any]) -> None:
+    """Print an answer about a graph, after the keys that say which graph that is."""
+    click.echo(json.dumps({**graph.key._asdict(), **asdict(graph.origin), **answer}, indent=2))
+
+
+def print_list(
+    files: GraphFiles, table: Table, size: Callable[[Mapping[str, Any]], int], columns: Mapping[str, str], as_json: bool
+) -> None:
+    """List the graphs at a path, largest first. Exit with 1 if a file there cannot be read.
+
+    Args:
+        files: The graphs.
+        table: It has one row for each graph.
+        size: Gives what to sort such a row by.
+        columns: The columns to print, by their headings.
+        as_json: Whether to print all graphs with all columns, as JSON.
+    """
+    rows, warnings = [], dict.fromkeys(files.warnings)
+    for graph in files:
+        with graph.open() as reader:
+            named = {"path": graph.name, **graph.key._asdict()}
+            rows += [named | row for row in rows_of(reader, table, graph.key.graph_id).to_pylist()]
+        warnings |= dict.fromkeys(graph.origin.source_warnings)
+    print_warnings(warnings)
+    rows.sort(key=size, reverse=True)
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+    else:
+        _print_largest(files.path, rows, columns)
+    if files.rejections:
+        click.secho(f"\n{counted(len(files.rejections), 'file')} cannot be read:", fg="red", err=True)
+        print_briefly(files.rejections, _MOST_LISTED, err=True)
+        raise SystemExit(1)
+
+
+def _print_largest(path: str, rows: list[dict[str, Any]], columns: Mapping[str, str]) -> None:
+    click.echo(f"{printable(path)} holds {counted(len(rows), 'graph')}.\n")
+    cells = [
+        [*(_cell(row[name]) for name in columns.values()), printable(row["path"].removeprefix(f"{path.rstrip('/')}/"))]
+        for row in rows[:_MOST_LISTED]
+    ]
+    stream_columns([*columns, "Graph"], [cells], [*">" * len(columns), "<"])
+    if len(rows) > len(cells):
+        click.echo(f"and {len(rows) - len(cells):,} more; --json lists them all")
+    if rows:
+        command = shlex.join(["graphlake", str(click.get_current_context().info_name), rows[0]["path"]])
+        click.echo(f"\nFor the first in detail:\n  {printable(command)}")
+
+
+def _cell(value: int | str | None) -> str:
+    return "unknown" if value is None else f"{value:,}" if isinstance(value, int) else value

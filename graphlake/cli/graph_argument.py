@@ -1,0 +1,73 @@
+"""The graph that a command is asked about: an id in a lake, or a path."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from graphlake.engine.registry import Registry
+from graphlake.errors import GraphlakeError
+from graphlake.lake.folder import LakeFolder
+from graphlake.lake.snapshots import lake_to_read
+from graphlake.lake.state import LakeState
+from graphlake.reader.found import FoundGraph, Question
+from graphlake.reader.graph_files import GraphFiles, source_of
+from graphlake.reader.lookup import GraphIndex, NoSuchGraphError
+from graphlake.sources.archives import file_at
+from graphlake.storage import absolute
+
+
+@dataclass(frozen=True)
+class Place:
+    """The options that say where to look for a graph."""
+
+    lake: str
+    snapshot: str | None = None
+    collection: str | None = None
+    split: str | None = None
+    plugins: tuple[str, ...] = ()
+
+    def one_graph(self, name: str, question: Question) -> FoundGraph:
+        """Find the graph that a user names. Raises GraphlakeError unless that is exactly one."""
+        found = self.graphs(name, question)
+        return found if isinstance(found, FoundGraph) else found.the_one()
+
+    def graphs(self, name: str, question: Question) -> FoundGraph | GraphFiles:
+        """Find the graph that a user names, or the graphs in a folder or in a file that has several.
+
+        A file is read as it is now. Any other name is first taken for an id, since a folder may have the name of one.
+        """
+        source, is_for_a_lake = source_of(name), bool(self.snapshot or self.collection or self.split)
+        if source == absolute(name) and file_at(source):
+            if is_for_a_lake:
+                raise GraphlakeError(f"{name} is a file, but --snapshot, --collection and --split need a graph's id.")
+        elif not source or is_for_a_lake:
+            return self._in_lake_or_nowhere(name, question)
+        elif (state := self.state_if_any()) and (index := GraphIndex.of(state, question)).has(name):
+            return index.find(name, None, None)
+        assert source
+        files = GraphFiles(name, source, self.registry, question)
+        return files.only or files
+
+    def in_lake(self, name: str, question: Question) -> FoundGraph:
+        state = LakeState.of_one_moment(lake_to_read(self.lake, self.snapshot))
+        return GraphIndex.of(state, question).find(name, self.collection, self.split)
+
+    def state_if_any(self) -> LakeState | None:
+        """Return the live lake's state, or None if there is no lake."""
+        folder = LakeFolder(absolute(self.lake))
+        is_a_lake = not file_at(folder.root) and folder.exists
+        return LakeState.of_one_moment(LakeFolder.existing(self.lake)) if is_a_lake else None
+
+    @cached_property
+    def registry(self) -> Registry:
+        from graphlake.registry import load_registry  # An answer from a lake needs no stage.
+
+        return load_registry(self.plugins)
+
+    def _in_lake_or_nowhere(self, name: str, question: Question) -> FoundGraph:
+        """The user may have meant a file, so an error says that there is none either."""
+        try:
+            return self.in_lake(name, question)
+        except GraphlakeError as error:
+            if not source_of(name) and (isinstance(error, NoSuchGraphError) or not self.state_if_any()):
+                raise GraphlakeError(f"There is no file {name}. {error}") from error
+            raise
