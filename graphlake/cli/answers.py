@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from graphlake.cli.terminal import print_briefly, print_warnings, stream_columns
+from graphlake.cli.terminal import print_briefly, print_warnings
 from graphlake.ir.shard_graphs import rows_of
 from graphlake.lake.schema import Table
 from graphlake.reader.found import FoundGraph
@@ -61,13 +61,15 @@ def print_list(
 
 def _print_largest(path: str, rows: list[dict[str, Any]], columns: Mapping[str, str]) -> None:
     click.echo(f"{printable(path)} holds {counted(len(rows), 'graph')}.\n")
-    cells = [
-        [*(_cell(row[name]) for name in columns.values()), printable(row["path"].removeprefix(f"{path.rstrip('/')}/"))]
-        for row in rows[:_MOST_LISTED]
-    ]
-    stream_columns([*columns, "Graph"], [cells], [*">" * len(columns), "<"])
-    if len(rows) > len(cells):
-        click.echo(f"and {len(rows) - len(cells):,} more; --json lists them all")
+    shown = rows[:_MOST_LISTED]
+    cells = [list(columns), *([_cell(row[name]) for name in columns.values()] for row in shown)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    # A name comes last and whole, so that it can be copied.
+    names = ["Graph", *(printable(row["path"].removeprefix(f"{path.rstrip('/')}/")) for row in shown)]
+    for number, (row, name) in enumerate(zip(cells, names, strict=True)):
+        click.secho("   ".join([*map(str.rjust, row, widths), name]), bold=number == 0)
+    if len(rows) > len(shown):
+        click.echo(f"and {len(rows) - len(shown):,} more; --json lists them all")
     if rows:
         command = shlex.join(["graphlake", str(click.get_current_context().info_name), rows[0]["path"]])
         click.echo(f"\nFor the first in detail:\n  {printable(command)}")

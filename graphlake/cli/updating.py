@@ -1,6 +1,5 @@
 """Updating a lake from the terminal, and the summary that follows."""
 
-import shlex
 import time
 from collections import defaultdict
 from itertools import chain
@@ -8,6 +7,7 @@ from itertools import chain
 import click
 from rich.filesize import decimal
 
+from graphlake.cli.next_steps import print_next_steps
 from graphlake.cli.terminal import Terminal, print_briefly
 from graphlake.engine.changes import Changes
 from graphlake.engine.cluster import workers_for
@@ -63,7 +63,9 @@ def update_and_report(
     if overview.source_files or session.changes != Changes():
         click.echo(_describe(session.changes, update_plan.num_moved))
     if overview.source_files and (updated or not failures):
-        _print_summary(update_plan.state, registry, overview, with_query=bool(updated) and not request.drop_rows)
+        _print_summary(update_plan.state, registry, overview)
+        if updated and not request.drop_rows:
+            print_next_steps(update_plan.state, registry, overview, updated)
     rejections = [
         rejection
         for collection, rejections in overview.rejections.items()
@@ -145,7 +147,7 @@ def _materialize(session: Session) -> tuple[list[str], list[str]]:
     return [name for name, errors in failures.items() if not errors], list(dict.fromkeys(chain(*failures.values())))
 
 
-def _print_summary(state: LakeState, registry: Registry, overview: Overview, *, with_query: bool) -> None:
+def _print_summary(state: LakeState, registry: Registry, overview: Overview) -> None:
     if not overview.source_files.keys() <= set(registry.collections):
         return  # Only a collection's format knows which tables to count.
     lake = state.lake
@@ -160,9 +162,3 @@ def _print_summary(state: LakeState, registry: Registry, overview: Overview, *, 
         f"{counted(total('nodes'), 'node')} ({total('removed'):,} removed by pruning), "
         f"{counted(total('edges'), 'edge')}, {counted(total('configs'), 'config')}."
     )
-    examples = [each.example or (each.graphs, "graph_id") for each in registry.formats if with_query]
-    if with_rows := [(table.name, column) for table, column in examples if overview.rows[table.name]]:
-        table, column = with_rows[0]
-        query = f"SELECT collection, {column}, count(*) AS n FROM {table} GROUP BY ALL ORDER BY n DESC LIMIT 10"
-        option = f"--lake {printable(shlex.quote(lake.root))}"
-        click.echo(f'\nTry a query:\n  graphlake sql {option} "{query}"\nor see the lineage:\n  graphlake ui {option}')

@@ -206,7 +206,7 @@ class Program:
 
         Raises:
             TypeError: An argument is of the wrong kind, or a value is another program's.
-            ValueError: A size or a count is negative, a called computation is not finished, or the program is past a limit.
+            ValueError: A size or a count is negative, a called computation is unfinished, or a limit is passed.
         """
         if results is not None and (dtype, dims, view_of) != (None, None, None):
             raise TypeError(f"{name!r} has `results`, so give each one's dtype, dims and view_of there")

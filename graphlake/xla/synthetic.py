@@ -27,9 +27,9 @@ def write_sample(folder: Path) -> None:
     second = draft.parameter(array_shape(_HIDDEN, _CLASSES), name="second_weights")
     draft.parameter(array_shape(_BATCH, element_type="s32"), name="labels")
     zero = draft.add("constant", scalar)
-    product = draft.add("dot", hidden, images, first, metadata=_at(9, "dot_general"))
+    product = draft.add("dot", hidden, images, first, dot_axes=_contracting(1), metadata=_at(9, "dot_general"))
     active = draft.add("call", hidden, product, calls=[relu], metadata=_at(10, "relu"))
-    scores = draft.add("dot", logits, active, second, metadata=_at(11, "dot_general"))
+    scores = draft.add("dot", logits, active, second, dot_axes=_contracting(1), metadata=_at(11, "dot_general"))
     squares = draft.add("multiply", logits, scores, scores, metadata=_at(12, "mul"))
     draft.add("reduce", scalar, squares, zero, calls=[add], dimensions=[0, 1], metadata=_at(12, "reduce_sum"))
     powers = draft.add("exponential", logits, scores, metadata=_at(13, "exp"))
@@ -59,14 +59,15 @@ def chain_module(num_instructions: int) -> bytes:
         shape, line = array_shape(_BATCH, width), 20 + layer % _LAYERS_PER_BLOCK
         weights, bias = draft.parameter(array_shape(widths[layer], width)), draft.parameter(array_shape(width))
         kept.append((flowing, weights, line))
-        product = draft.add("dot", shape, flowing, weights, metadata=_at(line, f"layer_{layer}/dot_general"))
+        forwards = _at(line, f"layer_{layer}/dot_general")
+        product = draft.add("dot", shape, flowing, weights, dot_axes=_contracting(1), metadata=forwards)
         flowing = draft.add("fusion", shape, product, bias, calls=[fusion], metadata=_at(line, f"layer_{layer}/tanh"))
     updated = []
     for activation, weights, line in reversed(kept):
         backwards = _at(line, "transpose(jvp(dot_general))")
-        gradient = draft.add("dot", weights.shape, activation, flowing, metadata=backwards)
+        gradient = draft.add("dot", weights.shape, activation, flowing, dot_axes=_contracting(0), metadata=backwards)
         updated.append(draft.add("subtract", weights.shape, weights, gradient, metadata=_at(100, "sub")))
-        below = draft.add("dot", activation.shape, flowing, weights, metadata=backwards)
+        below = draft.add("dot", activation.shape, flowing, weights, dot_axes=_contracting(1), metadata=backwards)
         flowing = draft.add("multiply", activation.shape, below, activation, metadata=backwards)
     draft.add("tuple", tuple_shape(*(each.shape for each in updated)), *updated)
     draft.schedule()
@@ -87,6 +88,10 @@ def _fused_activation(draft: ModuleDraft, width: int) -> int:
     halves = draft.add("broadcast", shape, draft.add("constant", array_shape()))
     draft.add("multiply", shape, draft.add("tanh", shape, biased, metadata=_at(8, "tanh")), halves)
     return computation
+
+
+def _contracting(axis: int) -> dict[str, Any]:
+    return {"left_contracting": [axis]}
 
 
 def _at(line: int, op_name: str) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from graphlake.cli.graph_argument import Place
 from graphlake.graph.drawing import Arrow, Box, Drawing, Look, as_dot, as_svg
 from graphlake.ir.explanation import explain_node
 from graphlake.lake.folder import LakeFolder
-from graphlake.reader.lookup import find_graph
+from graphlake.reader.programs import PRUNING_QUESTION, pruned_graph
 from graphlake.tpugraphs.synthetic import tile_graph
 from tests.lakes import CORE, build, graphlake, save, table
 from tests.reference import DATA, needs_reference_data
@@ -31,6 +32,11 @@ PROGRAM = [
     Node("abs", (3,)),
     Node("tuple", (11, 12), is_root=True),
 ]
+
+
+def graph_in(lake, graph_id):
+    with Place(str(lake)).in_lake(graph_id, PRUNING_QUESTION).open() as reader:
+        return pruned_graph(reader, graph_id)
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +129,7 @@ def test_choosing_a_graph_and_a_node(lake, arguments, status, words):
 def test_graphs_that_share_a_shard_are_told_apart(lake):
     folder, nodes = LakeFolder.existing(lake), table(lake, "nodes")
     for graph_id in (f"kernel{seed}" for seed in range(0, 30, 4)):
-        _, graph, _ = find_graph(folder, graph_id, None, None)
+        graph = graph_in(folder.root, graph_id)
         assert graph.operations == nodes.filter(graph_id=graph_id)["opcode_name"].to_list()
         assert explain_node(graph, graph.program.num_nodes - 1).lines[0].endswith("as an output.")
 
@@ -132,7 +138,7 @@ def test_graphs_that_share_a_shard_are_told_apart(lake):
 def test_chains_in_a_real_program_follow_its_edges(tmp_path):
     path = DATA / "dead_code/tpu_program_20_outputs.npz"
     build(path, tmp_path, stages=CORE)
-    _, graph, _ = find_graph(LakeFolder.existing(tmp_path), path.stem, None, None)
+    graph = graph_in(tmp_path, path.stem)
     edges = set(map(tuple, np.load(path)["edge_index"].tolist()))
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     removed = {*expected["removed_by_xla"], *expected["unused_parameters"]}

@@ -3,9 +3,10 @@ import random
 
 import pytest
 
-from graphlake.engine.format import RowsInMemory
 from graphlake.errors import BadFileError
 from graphlake.graph.lifetimes import UNKNOWN_BYTES
+from graphlake.ir.buffers import MEMORY_TABLES
+from graphlake.lake.in_memory import RowsInMemory
 from graphlake.xla import walk
 from graphlake.xla.drafting import ModuleDraft, array_shape, tuple_shape
 from graphlake.xla.limits import MAX_CALL_DEPTH
@@ -31,7 +32,7 @@ def tables_from(module, rows):
     output = RowsInMemory()
     assert rows.memory.problems() == []
     rows.write(output)
-    tables = {name: part.to_pylist() for name, [part] in output.rows.items()}
+    tables = {table.name: output.read(table).to_pylist() for table in MEMORY_TABLES}
     for row in (*tables["commands"], *tables["buffers"]):
         row["name"] = module.instructions[row["node_id"]].name
     return tables
