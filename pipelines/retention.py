@@ -19,6 +19,7 @@ import filelock
 from graphlake.assets import dagster_internals
 from graphlake.assets.history import INPUT_POINTER_TAG
 from graphlake.engine.registry import Registry
+from graphlake.storage.local import LocalStorage, portable
 
 KEPT_RUNS = 20
 KEPT_RUNLESS_EVENTS = 100
@@ -50,10 +51,10 @@ def prune_history(instance: dg.DagsterInstance, home: Path, registry: Registry) 
         run_ids = set(instance.get_run_ids())
         for path in files:
             if _RUN_ID.fullmatch(path.stem) and path.stem not in run_ids:
-                _remove(path)
+                LocalStorage().remove(portable(str(path)))
         for folder in home.glob("storage/__repository__/*"):
             for path in sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime)[:-KEPT_TICK_LOGS]:
-                _remove(path)
+                LocalStorage().remove(portable(str(path)))
 
 
 def rotate_log(path: Path) -> None:
@@ -108,10 +109,3 @@ def _events_of(instance: dg.DagsterInstance, key: dg.AssetKey) -> Iterator[dg.Ev
         while has_more:
             records, cursor, has_more = fetch(key, limit=1000, cursor=cursor)
             yield from records
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

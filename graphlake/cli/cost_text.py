@@ -38,4 +38,4 @@ def _summary(step: StepCost) -> Iterator[str]:
 
 def _amounts(share: CostShare, step: StepCost) -> list[str]:
     flops = [f"{share.flops:,}", share_of(share.flops, step.whole.flops)] if step.has_flops else ["", ""]
-    return [*flops, f"{share.bytes_accessed:,}", f"{share.num_unknown:,}" if share.num_unknown else ""]
+    return [*flops, f"{share.bytes_accessed:,}", f"{share.num_unknown:,}" if step.of_unknown_cost else ""]

@@ -8,8 +8,9 @@ import click
 from graphlake.cli.terminal import print_columns
 from graphlake.util.text import printable
 
-MOST_ROWS = 10
+Rows = Sequence[Sequence[str]]
 
+_MOST_ROWS = 10
 _WIDTH, _GAP, _NARROWEST = 100, 3, 12
 
 
@@ -18,18 +19,24 @@ def print_sentences(sentences: Iterable[str]) -> None:
         click.echo(textwrap.fill(printable(sentence), _WIDTH, break_long_words=False, break_on_hyphens=False))
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, num_texts: int = 1) -> None:
-    """Print a blank line and the first rows of a table, without its empty columns. Long texts are cut to fit."""
+def print_table(header: Sequence[str], rows: Rows, *, num_texts: int = 1, briefer: Sequence[Rows] = ()) -> None:
+    """Print a blank line and the first rows of a table, without its empty columns.
+
+    If the rows are too wide, the first of their `briefer` forms that fits is printed. If none does, texts are cut.
+    """
     if not rows:
         return
-    filled = [number for number, cells in enumerate(zip(*rows[:MOST_ROWS], strict=True)) if any(cells)]
-    header, *shown = ([printable(row[number]) for number in filled] for row in (header, *rows[:MOST_ROWS]))
-    num_texts = sum(number < num_texts for number in filled)
-    widths = [max(map(len, cells)) for cells in zip(header, *shown, strict=True)]
-    while sum(widths) + _GAP * (len(widths) - 1) > _WIDTH and max(widths[:num_texts], default=0) > _NARROWEST:
+    filled = [number for number, cells in enumerate(zip(*rows[:_MOST_ROWS], strict=True)) if any(cells)]
+    num_texts, room = sum(number < num_texts for number in filled), _WIDTH - _GAP * (len(filled) - 1)
+    for form in (rows, *briefer):
+        headings, *shown = ([printable(row[number]) for number in filled] for row in (header, *form[:_MOST_ROWS]))
+        widths = [max(map(len, cells)) for cells in zip(headings, *shown, strict=True)]
+        if sum(widths) <= room:
+            break
+    while sum(widths) > room and max(widths[:num_texts], default=0) > _NARROWEST:
         widths[widths.index(max(widths[:num_texts]))] -= 1
     click.echo()
-    print_columns(header, [list(map(_cut, row, widths)) for row in shown], num_texts=num_texts)
+    print_columns(headings, [list(map(_cut, row, widths)) for row in shown], num_texts=num_texts)
     if len(rows) > len(shown):
         click.echo(f"and {len(rows) - len(shown):,} more")
 

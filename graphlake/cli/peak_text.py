@@ -11,7 +11,10 @@ def print_peak(peak: Peak, notes: list[str], short: ShortPaths) -> None:
     """Print the peak, the notes on it, the largest buffers that are alive at it, and their largest totals."""
     print_sentences(_summary(peak, notes, short))
     header = ["Buffer of", "Shape", "Source", "Role", "Unpadded", "Bytes", "Share"]
-    print_table(header, [_buffer_row(buffer, peak, short) for buffer in peak.buffers], num_texts=4)
+    rows = [_buffer_row(buffer, peak, short) for buffer in peak.buffers]
+    without_layouts = [[name, shape.partition("{")[0], *rest] for name, shape, *rest in rows]
+    without_operations = [[name.partition(" (")[0], *rest] for name, *rest in without_layouts]
+    print_table(header, rows, num_texts=4, briefer=[without_layouts, without_operations])
     totals = [[short(share.label), f"{share.num_buffers:,}", *_amount(share.bytes, peak)] for share in peak.totals]
     print_table(["Total of", "Buffers", "Bytes", "Share"], totals)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from graphlake.engine.planner import Lag, lag_of
+from graphlake.engine.planner import lag_of
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
 from graphlake.engine.sourcing import notes_in
@@ -49,7 +49,7 @@ def overview_of(state: LakeState, registry: Registry) -> Overview:
             if manifest := state.manifest_of(collection, table):
                 overview.rows[table] += manifest.rows(table)
                 overview.sizes[table] += manifest.size(table)
-            if lag_of(state, registry.stage_graphs.get(collection), collection, table) not in (None, Lag.VERSION):
+            if (lag := lag_of(state, registry.stage_graphs.get(collection), collection, table)) and lag.is_fault:
                 overview.lagging.setdefault(table, []).append(collection)
         its_format = registry.format_of.get(collection)
         ingested = next((manifest for manifest in state.manifests(collection).values() if manifest.holds), None)

@@ -21,19 +21,31 @@ class Lag(StrEnum):
     INPUTS = "built before its inputs last changed"
     PLUGIN = "built before its plugin changed"
     VERSION = "built by another version of its stage"
-    """The rows are sound, so `status` and `verify` see no fault in them. The next run rebuilds them even so."""
+    NEW = "new since the release that last ran"
+
+    @property
+    def is_fault(self) -> bool:
+        """An upgrade leaves a lake sound, so `status` and `verify` excuse it. The next run builds the table even so."""
+        return self not in (Lag.VERSION, Lag.NEW)
 
 
 def lag_of(state: LakeState, stage_graph: StageGraph | None, collection: str, table: str) -> Lag | None:
     """Say how a table is behind in a collection, if it is. A collection whose format is not loaded has no stages."""
+    if not state.writer_of(collection, table):
+        return Lag.NEW if stage_graph and _is_new(state, stage_graph, table) else Lag.NEVER_BUILT
     if state.lags(collection, table):
-        return Lag.INPUTS if state.writer_of(collection, table) else Lag.NEVER_BUILT
+        return Lag.INPUTS
     manifests = state.manifests(collection)
     if stage_graph and table in stage_graph.table_names:
         stage = next(stage for stage in stage_graph.stages if any(each.name == table for each in stage.writes))
         if stage.name not in manifests or not stage.made(manifests[stage.name]):
             return Lag.PLUGIN if stage.code.digest else Lag.VERSION
     return None
+
+
+def _is_new(state: LakeState, stage_graph: StageGraph, table: str) -> bool:
+    """Whether a table is built in, and no run of this lake has known of it."""
+    return table in stage_graph.built_in and table not in state.tables() and table not in state.lake.settings().tables
 
 
 class Planner:

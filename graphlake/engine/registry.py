@@ -30,6 +30,8 @@ class StageGraph:
                 self._add(self.stages, stage)
         self.table_names = set(self._writers)
         """The names of the tables that can have rows in the collection."""
+        self.built_in = {table.name for stage in stages if not stage.code.digest for table in stage.writes}
+        """The names of the tables that no plugin declares, whichever collections can have rows in them."""
         self.fillers: list[Stage] = []
         """These stages give a file without rows to each of the other tables, so that a query on it works."""
         for stage in stages:

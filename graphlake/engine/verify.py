@@ -9,7 +9,7 @@ import msgspec
 
 from graphlake.engine.format import Format
 from graphlake.engine.overview import overview_of
-from graphlake.engine.planner import Lag, Planner
+from graphlake.engine.planner import Planner
 from graphlake.engine.registry import Registry
 from graphlake.engine.repair import unmigrated
 from graphlake.engine.sourcing import notes_in
@@ -74,7 +74,7 @@ def _check_stages(planner: Planner, verdict: Verdict) -> None:
     for stage in (*planner.stage_graph.stages, *planner.stage_graph.fillers):
         tables = stage.public_tables or stage.writes
         lag = planner.lag_of(tables[0])
-        if lag is Lag.VERSION:
+        if lag and not lag.is_fault:
             verdict.outdated |= {table.name for table in stage.public_tables}
         elif lag:
             verdict.problems.append(f"{planner.collection}: {lag}: {', '.join(table.name for table in tables)}")

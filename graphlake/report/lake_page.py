@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from graphlake.engine.planner import Lag, lag_of
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
 from graphlake.ir.buffers import GRAPH_MEMORY
@@ -77,7 +78,8 @@ class _Collection:
     def __init__(self, state: LakeState, registry: Registry, name: str) -> None:
         self.name, self._state, self._registry = name, state, registry
         self._format = registry.format_of[name]
-        self._tables = registry.stage_graphs[name].table_names
+        stages = registry.stage_graphs[name]
+        self._tables = {table for table in stages.table_names if lag_of(state, stages, name, table) is not Lag.NEW}
         self._lagging: set[str] = set()
         self.rejections = rejections_in(state, name)
         self.graphs = self._graphs()

@@ -18,7 +18,6 @@ from graphlake.reader.dataset import transient_graphs
 from graphlake.reader.graph import Graph
 from graphlake.reader.views import NamedView
 from graphlake.tables.user_table import UserCheck, UserTable, converted_rows, frame_of, returned_columns, stage_fields
-from graphlake.util.columns import label_positions
 
 _VIEWS = ("pruned", "full")
 _FEATURE_TABLES = (NODES, LAYOUT_CHOICES, TILE_CONFIGS, LAYOUT_CONFIGS)
@@ -129,15 +128,14 @@ def _execute(task: Task) -> None:
 
 def _arguments(stage: GraphTable, task: Task) -> Iterator[tuple[Graph, dict[str, Any]]]:
     """Yield each graph with its rows of the tables that are given. One without graph ids is given whole."""
-    tables = {table: task.inputs.read(table) for table in stage.given_tables}
+    whole = {table.name: frame_of(table, task.inputs.read(table)) for table in stage.given_tables}
+    by_graph = {
+        name: rows.partition_by(GRAPH_ID.name, as_dict=True) for name, rows in whole.items() if GRAPH_ID.name in rows
+    }
     for stored in task.payload:
         for graph in transient_graphs(task.collection, task.holds, stored, stage.view):
-            frames = {}
-            for table, rows in tables.items():
-                if GRAPH_ID.name in rows.column_names:
-                    rows = rows.filter(label_positions(rows, GRAPH_ID.name, [graph.graph_id]) == 0)
-                frames[table.name] = frame_of(table, rows)
-            yield graph, frames
+            own = {name: groups.get((graph.graph_id,), whole[name].clear()) for name, groups in by_graph.items()}
+            yield graph, {name: own.get(name, rows).clone() for name, rows in whole.items()}
 
 
 def _write(stage: GraphTable, task: Task, results: list[dict[str, Any]]) -> None:

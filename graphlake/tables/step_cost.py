@@ -31,7 +31,7 @@ class CostShare:
     bytes_accessed: int = 0
     collective_bytes: int = 0
     num_unknown: int = 0
-    """How many of the instructions have an unknown cost, or are in such a loop."""
+    """How many of the instructions have an unknown cost, and are left out."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _share(label: str, rows: list[_Row]) -> CostShare:
         label,
         **{figure: _in_a_step(rows, figure) for figure in FIGURES},
         collective_bytes=_in_a_step(collectives, "transfer_bytes"),
-        num_unknown=sum(_lacks(row, *FIGURES, "runs") for row in rows),
+        num_unknown=sum(_lacks(row, *FIGURES) for row in rows),
     )
 
 

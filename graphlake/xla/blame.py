@@ -1,7 +1,7 @@
 """Which instruction answers for a buffer, and what the buffer is for.
 
 Several instructions may write one buffer, and those that the compiler added have no source line. A *store* is a
-`dynamic-update-slice`: a scan uses one to stack a value of each trip, and that value is what takes the memory.
+`dynamic-update-slice` in a loop. A scan uses one to stack a value of each trip, and that value is to blame.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from graphlake.ir.tables import ACTIVATION_ROLE, OUTPUT_ROLE
 from graphlake.util.arrays import Ints, Mask, mask_of
 from graphlake.xla.arguments import Argument
 from graphlake.xla.module import Module
-from graphlake.xla.walk import Trace
+from graphlake.xla.walk import NO_LOOP, NO_VALUE, Trace
 
 _NONE = -1
 _MOST_STEPS = 100
@@ -29,9 +29,9 @@ def blame(module: Module, trace: Trace, buffer_of: Ints, peak: int) -> tuple[Int
     metadata = (instruction.metadata for instruction in module.instructions)
     has_line = np.fromiter((each.source_line or each.frame_id for each in metadata), bool)
     writer, is_input = trace.node[written_by], mask_of(trace.values.inputs, len(written_by))
-    position = np.arange(len(written_by)) - np.searchsorted(written_by, written_by)
-    results = zip(writer.tolist(), position.tolist(), strict=True)
-    stored = np.array([_stored_by(module, node, at, has_line) for node, at in results], np.int64)
+    stores, stored = _Stores(module, trace, has_line), np.full(len(written_by), _NONE)
+    for in_a_loop in np.flatnonzero(trace.loop_start[written_by] != NO_LOOP).tolist():
+        stored[in_a_loop] = stores.stored_in(in_a_loop)
     is_store = stored != _NONE
     ranked = np.lexsort((abs(written_by - peak), written_by > peak, ~has_line[writer], ~is_store, ~is_input))
     value = ranked[np.unique(buffer_of[ranked], return_index=True)[1]]
@@ -50,41 +50,59 @@ def roles_of(trace: Trace, buffer_of: Ints, arguments: Mapping[int, Argument]) -
     return roles
 
 
-def _stored_by(module: Module, writer: int, position: int, has_line: Mask) -> int:
-    """Return the node that computes what one result of an instruction stores, or _NONE if that result is no store."""
-    if module.opcodes[writer] not in ("fusion", "dynamic-update-slice"):
-        return _NONE
-    store, fusions = _behind_rearrangements(module, writer, [], position)
-    if module.opcodes[store] != "dynamic-update-slice" or len(module.operands_of(store)) < 2:
-        return _NONE
-    origin, fusions = _behind_rearrangements(module, module.operands_of(store)[1], fusions)
-    # A loop's own state has the line of the loop, if any. The store is then the best that is known.
-    return next((node for node in (origin, *reversed(fusions), store) if has_line[node]), _NONE)
+class _Stores:
+    """Follows a store back to the op that computes what it stores: through fusions, calls and rearrangements."""
 
+    def __init__(self, module: Module, trace: Trace, has_line: Mask) -> None:
+        self._module, self._trace, self._has_line = module, trace, has_line
 
-def _behind_rearrangements(module: Module, node: int, fusions: list[int], position: int = 0) -> tuple[int, list[int]]:
-    """Follow a value back to the op that computes it, into fusions and out of them. `fusions` are those around it."""
-    fusions = list(fusions)
-    for _ in range(_MOST_STEPS):
-        opcode, operands = module.opcodes[node], module.operands_of(node)
-        if opcode == "fusion" and (called := module.called_by(node)):
-            fusions.append(node)
-            node = int(module.roots[called[0]])
-        elif opcode == "tuple" and position < len(operands):
-            node, position = operands[position], 0
-        elif opcode == "get-tuple-element" and operands and module.opcodes[operands[0]] == "fusion":
-            node, position = operands[0], max(module.instructions[node].tuple_index, 0)
-        elif opcode in _REARRANGING and operands:
-            node = operands[0]
-        elif opcode == "parameter" and fusions:
-            number, passed = module.instructions[node].parameter_number, module.operands_of(fusions[-1])
-            if not 0 <= number < len(passed):
+    def stored_in(self, value: int) -> int:
+        """Return the node to blame for a value that a store writes, or _NONE for any other value."""
+        module, command = self._module, self._trace.values.written_by[value]
+        store = self._op_that_writes(value)
+        if module.opcodes[store] != "dynamic-update-slice" or len(module.operands_of(store)) < 2:
+            return _NONE
+        origin = self._origin(command, store, 1, self._trace.loop_start[command])
+        # The loop's own state comes from no single op, so a stack of that stays with the store.
+        return next((node for node in (origin, store) if node != _NONE and self._has_line[node]), _NONE)
+
+    def _origin(self, command: int, user: int, position: int, loop_start: int) -> int:
+        """Return the op of this trip that computes one operand of a node that a command runs, or _NONE."""
+        module, trace = self._module, self._trace
+        for _ in range(_MOST_STEPS):
+            node = module.operands_of(user)[position]
+            if user != trace.node[command]:  # The user is inside the command's fusion.
+                node = self._within_fusion(node)
+                if module.opcodes[node] != "parameter":
+                    return node
+                position = module.instructions[node].parameter_number
+            passed = trace.operands.targets_of(command)
+            value = passed[position] if 0 <= position < len(passed) else NO_VALUE
+            if value == NO_VALUE or (command := trace.values.written_by[value]) < loop_start:
                 break
-            node = passed[number]
-            fusions.pop()
-        else:
-            break
-    return node, fusions
+            user, position = self._op_that_writes(value), 0
+            if module.opcodes[user] not in _REARRANGING or not module.operands_of(user):
+                return user if self._has_line[user] else int(trace.node[command])
+        return _NONE
+
+    def _op_that_writes(self, value: int) -> int:
+        """Return a value's instruction. For a fusion, return the op in it that computes the value, if there is one."""
+        module, written_by = self._module, self._trace.values.written_by
+        node = int(self._trace.node[written_by[value]])
+        if module.opcodes[node] != "fusion" or not module.called_by(node):
+            return node
+        root = int(module.roots[module.called_by(node)[0]])
+        results = module.operands_of(root) if module.opcodes[root] == "tuple" else [root]
+        position = value - np.searchsorted(written_by, written_by[value])
+        result = results[position] if position < len(results) else root
+        inner = self._within_fusion(result)
+        return result if module.opcodes[inner] == "parameter" else inner
+
+    def _within_fusion(self, node: int) -> int:
+        """Step back over the ops that only rearrange an array."""
+        while self._module.opcodes[node] in _REARRANGING and (operands := self._module.operands_of(node)):
+            node = operands[0]
+        return node
 
 
 def _stand_ins(module: Module, has_line: Mask, runs: Mask) -> Ints:

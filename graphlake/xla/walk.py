@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphlake.errors import BadFileError
+from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.lifetimes import Events
 from graphlake.graph.sharing import Takeover, Values
 from graphlake.util.arrays import Ints
@@ -16,6 +17,8 @@ from graphlake.xla.opcodes import CONTROL_FLOW
 from graphlake.xla.reuse import Reuses
 from graphlake.xla.schema import Message
 from graphlake.xla.sizes import TOKEN, TUPLE, array_bytes
+
+NO_VALUE = NO_LOOP = -1
 
 _PASSED_ON = ("bitcast", "add-dependency", "domain", "opt-barrier")
 # The start of an asynchronous op has a tuple for a result, which repeats its operands at this position.
@@ -45,6 +48,10 @@ class Trace:
     """The shapes of the module's arrays."""
     shape_of: Ints
     """Which of those each value has."""
+    operands: Adjacency
+    """From each command to the value of each of its operands, or to NO_VALUE for a tuple or a constant."""
+    loop_start: Ints
+    """For each command, the first command of the innermost loop around it, or NO_LOOP."""
     donations: list[tuple[int, int]]
     """Pairs of an argument's value and the output that is written into it."""
 
@@ -70,6 +77,8 @@ class _Walk:
         self._shape_trees = [trees[number] for number in shape_of.tolist()]
         self._nodes, self._written_by, self._shape_of = array("q"), array("q"), array("q")
         self._read_by, self._read = array("q"), array("q")
+        self._operand_values, self._operand_ends = array("q"), array("q", [0])
+        self._loop_starts, self._loop_start = array("q"), NO_LOOP
         self._must_share: list[tuple[int, int]] = []
         self._takeovers: list[Takeover] = []
         self._uses_left = MAX_ARRAY_USES
@@ -83,7 +92,7 @@ class _Walk:
             if module.opcodes[node] == "parameter":
                 instruction = module.instructions[node]
                 results[node] = arguments[instruction.parameter_number] = self._write(self._shape_trees[node])
-                self._nodes.append(node)
+                self._add_command(node, [])
         inputs = np.arange(len(self._written_by))
         output = self._run(module.entry, [], results)
         donations: list[tuple[int, int]] = []
@@ -106,7 +115,9 @@ class _Walk:
             must_share=must_share,
             takeovers=self._takeovers,
         )
-        return Trace(np.asarray(self._nodes), values, self._shapes, shape_of, donations)
+        operands = Adjacency(np.asarray(self._operand_ends), np.asarray(self._operand_values))
+        loop_start = np.asarray(self._loop_starts)
+        return Trace(np.asarray(self._nodes), values, self._shapes, shape_of, operands, loop_start, donations)
 
     def _tree_of(self, shape: Message) -> _Tree:
         if shape.element_type == TUPLE:
@@ -147,8 +158,14 @@ class _Walk:
                 operands = [results[operand] for operand in self._operands[node]]
                 self._spend(len(operands))
                 results[node] = self._result(node, operands, arguments)
-                self._nodes.append(node)
+                self._add_command(node, operands)
         return results[int(self._module.roots[computation])]
+
+    def _add_command(self, node: int, operands: list[_Tree]) -> None:
+        self._nodes.append(node)
+        self._operand_values.extend([each if isinstance(each, int) else NO_VALUE for each in operands])
+        self._operand_ends.append(len(self._operand_values))
+        self._loop_starts.append(self._loop_start)
 
     def _result(self, node: int, operands: list[_Tree], arguments: list[_Tree]) -> _Tree:
         instruction = self._module.instructions[node]
@@ -209,7 +226,9 @@ class _Walk:
         """The caller's own command follows those of the computations that it calls."""
         if opcode == "while" and len(called) == 2:
             body, condition = called
+            outer_start, self._loop_start = self._loop_start, len(self._nodes)
             verdict, result = self._run(condition, operands, {}), self._run(body, operands, {})
+            self._loop_start = outer_start
             self._must_share += self._pairs(_part(operands, [0]), result)
             operands = [verdict]  # The first state is needed only as long as the body reads it.
         elif opcode == "conditional" and 0 < len(called) == len(operands) - 1:

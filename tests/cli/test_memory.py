@@ -86,9 +86,9 @@ def test_a_scheduled_program(lake):
     assert totals(peak) == [("erf", 800, 2), ("parameter", 400, 1), ("model.py:7", 400, 1)]
     assert peak["buffers"][1] == {
         **{"buffer_id": 1, "bytes": 400, "unpadded_bytes": 400, "shape": "f32[100]{0}"},
-        **{"is_input": False, "is_output": True},
+        **{"is_input": False, "is_output": True, "role": "output"},
         "culprit": {"node_id": 3, "name": "product", "operation": "dot", "source": "model.py:7"}
-        | {"component": None, "op_name": None},
+        | {"component": None, "op_name": None, "module": None},
     }
 
 

@@ -22,9 +22,8 @@ from graphlake.pipelines.home import dagster_home
 from tests.faults import Killed, fail_from
 from tests.lakes import STAGES, build, graph_ids, graphlake, rejected, table
 
-NAMES = [
-    declared.name for declared in STAGES.public_tables if declared.name not in ("instructions", "operands", "tensors")
-]
+_LATER = ("instructions", "operands", "tensors", "costs", "graph_costs")
+NAMES = [declared.name for declared in STAGES.public_tables if declared.name not in _LATER]
 """The tables of version 1."""
 
 

@@ -30,6 +30,7 @@ LINEAGE = {
         "analysis",
         "edges graphs instructions nnet3_graphs operands pruned_edges pruned_nodes removed_nodes tensors",
     ),
+    "costs graph_costs": ("analysis", "graphs removed_nodes"),
     "focus_stats normalizers": ("training", "commands edges feature_stats graphs layout_choices nodes removed_nodes"),
     "graph_quality": (
         "training",
@@ -41,7 +42,7 @@ LINEAGE = {
 
 
 def test_steps_are_named_after_their_stages():
-    steps = "ingest rejections prune nnet3_ingest nnet3_prune memory statistics "
+    steps = "ingest rejections prune nnet3_ingest nnet3_prune memory costs statistics "
     steps += "runtimes normalizers quality folds"
     assert {node.name for node in defs.resolve_job_def("build_lake").nodes} == set(steps.split())
 

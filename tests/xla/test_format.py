@@ -164,6 +164,7 @@ def test_a_program_has_the_tables_of_a_graph_without_configs(tmp_path):
     assert filled == {
         *("graphs", "nodes", "edges", "instructions", "operands", "pruned_nodes", "pruned_edges", "removed_nodes"),
         *("tensors", "feature_stats", "opcode_stats", "commands", "buffers", "buffer_accesses", "graph_memory"),
+        *("costs", "graph_costs"),
     }
     assert table(lake, "graphs")["collection", "split", "graph_id", "num_configs"].rows() == [
         ("xla-programs", "none", "model/mlp", 0)
