@@ -52,6 +52,10 @@ def print_list(
     if as_json:
         click.echo(json.dumps(rows, indent=2))
     else:
+        click.echo(f"{printable(files.path)} holds {counted(len(rows), 'graph')}.")
+        if files.earlier_forms:
+            click.echo("A module that was compiled is listed only as it was after that.")
+        click.echo()
         _print_largest(files.path, rows, columns)
     if files.rejections:
         click.secho(f"\n{counted(len(files.rejections), 'file')} cannot be read:", fg="red", err=True)
@@ -60,7 +64,6 @@ def print_list(
 
 
 def _print_largest(path: str, rows: list[dict[str, Any]], columns: Mapping[str, str]) -> None:
-    click.echo(f"{printable(path)} holds {counted(len(rows), 'graph')}.\n")
     shown = rows[:_MOST_LISTED]
     cells = [list(columns), *([_cell(row[name]) for name in columns.values()] for row in shown)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

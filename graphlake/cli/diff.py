@@ -67,6 +67,8 @@ def diff(
     old, new = graphs
     comparison = Comparison(_side_of(old, by), _side_of(new, by))
     failures = [] if limit is None else excesses(comparison, limit)
+    if limit is not None and new.origin.source_state == "changed" and not place.snapshot:
+        failures.append("The lake has only an earlier version of the new program, so the limit cannot be checked.")
     if as_json:
         named = {"old": old.key._asdict() | asdict(old.origin), "new": new.key._asdict() | asdict(new.origin)}
         click.echo(json.dumps(named | _as_json(comparison) | {"failures": failures}, indent=2))

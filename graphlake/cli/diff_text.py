@@ -15,7 +15,7 @@ def print_comparison(old: str, new: str, comparison: Comparison) -> None:
     """Print both programs' figures, then the lines or modules and the arguments that changed."""
     click.echo(f"Old: {printable(old)}\nNew: {printable(new)}")
     print_sentences(comparison.notes)
-    figures = {"Peak bytes": comparison.peak_bytes, "FLOPs": comparison.assumed_flops}
+    figures = {"Peak bytes": comparison.peak_bytes, "FLOPs": comparison.comparable_flops}
     figures |= {f"{operation} bytes": change for operation, change in comparison.collectives.items()}
     rows = [[name, *_cells(change), _growth(change)] for name, change in figures.items()]
     print_table(["One step", "Old", "New", "Change", "Growth"], rows)
@@ -33,15 +33,14 @@ def print_comparison(old: str, new: str, comparison: Comparison) -> None:
 
 def excesses(comparison: Comparison, limit: Fraction) -> list[str]:
     """Return a sentence for the peak and one for the FLOPs, each if it grew by more than a share of itself."""
-    sentences = []
-    for subject, change in (("The peak", comparison.peak_bytes), ("The FLOPs", comparison.assumed_flops)):
-        if change.growth is not None and change.growth > limit:
-            sentences.append(
-                f"{subject} grew from {change.old:,} to {change.new:,} ({_growth(change)}), "
-                f"which is more than the limit of {float(100 * limit):g}%."
-            )
-        elif (change.old is None) != (change.new is None):
-            sentences.append(f"{subject} of one program are unknown, so they may have grown by more than the limit.")
+    sentences = [
+        f"{subject} grew from {change.old:,} to {change.new:,} ({_growth(change)}), "
+        f"which is more than the limit of {float(100 * limit):g}%."
+        for subject, change in (("The peak", comparison.peak_bytes), ("The FLOPs", comparison.comparable_flops))
+        if change.growth is not None and change.growth > limit
+    ]
+    if (comparison.comparable_flops.old is None) != (comparison.comparable_flops.new is None):
+        sentences.append("The FLOPs of one program are unknown, so they may have grown by more than the limit.")
     return sentences
 
 

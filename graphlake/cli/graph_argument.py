@@ -35,15 +35,12 @@ class Place:
 
         A file is read as it is now. Any other name is first taken for an id, since a folder may have the name of one.
         """
-        source, is_for_a_lake = source_of(name), bool(self.snapshot or self.collection or self.split)
-        if source == absolute(name) and file_at(source):
-            if is_for_a_lake:
-                raise GraphlakeError(f"{name} is a file, but --snapshot, --collection and --split need a graph's id.")
-        elif not source or is_for_a_lake:
+        source = source_of(name)
+        if not source or self.snapshot or self.collection or self.split:
             return self._in_lake_or_nowhere(name, question)
-        elif (state := self.state_if_any()) and (index := GraphIndex.of(state, question)).has(name):
+        is_a_file = source == absolute(name) and file_at(source)
+        if not is_a_file and (state := self.state_if_any()) and (index := GraphIndex.of(state, question)).has(name):
             return index.find(name, None, None)
-        assert source
         files = GraphFiles(name, source, self.registry, question)
         return files.only or files
 
@@ -64,10 +61,12 @@ class Place:
         return load_registry(self.plugins)
 
     def _in_lake_or_nowhere(self, name: str, question: Question) -> FoundGraph:
-        """The user may have meant a file, so an error says that there is none either."""
+        """The user may have meant a path, so an error says why the name was not read as one."""
         try:
             return self.in_lake(name, question)
         except GraphlakeError as error:
-            if not source_of(name) and (isinstance(error, NoSuchGraphError) or not self.state_if_any()):
-                raise GraphlakeError(f"There is no file {name}. {error}") from error
-            raise
+            if not isinstance(error, NoSuchGraphError) and self.state_if_any():
+                raise
+            if source_of(name):
+                raise GraphlakeError(f"--snapshot, --collection and --split need an id, not a path. {error}") from error
+            raise GraphlakeError(f"There is no file {name}. {error}") from error

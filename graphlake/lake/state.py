@@ -279,6 +279,8 @@ class LakeState:
     def require_current(self, collection: str, tables: Iterable[str]) -> None:
         """Raise LakeChangedError, with the command that mends it, if one of the tables lags."""
         for table in tables:
+            if not self.writer_of(collection, table) and self.lake.snapshot_record():
+                raise GraphlakeError(f"The snapshot {self.lake.root} has no table {table}, which is newer than it.")
             if self.lags(collection, table):
                 command = shlex.join(["graphlake", "run", "--lake", self.lake.root, "--collection", collection])
                 raise LakeChangedError(

@@ -57,10 +57,12 @@ class GraphFiles:
         refused = (each for each in chain(*scan.refused.values()) if self._is_on_the_way(each.source_path))
         self.rejections = [f"{self._shown(each.source_path)}: {each.cause}" for each in refused]
         """`<file>: <cause>` for each file that could not be read, so far."""
-        files = ((collection, file) for collection, files in scan.files.items() for file in files)
-        self._files = sorted((each for each in files if self._is_on_the_way(each[1].path)), key=lambda e: e[1].path)
+        files = [(name, file) for name, files in scan.files.items() for file in files if self._is_on_the_way(file.path)]
+        self.earlier_forms = {path for each in finders for path in each.earlier_forms(f.path for _, f in files)}
+        """The files that are left out, because another has the same program after it was compiled."""
+        files = sorted((each for each in files if each[1].path not in self.earlier_forms), key=lambda e: e[1].path)
         self._passed_over: list[str] = []
-        self._rest = (graph for collection, file in self._files for graph in self._graphs_in(collection, file))
+        self._rest = (graph for collection, file in files for graph in self._graphs_in(collection, file))
         self._first = list(islice(self._rest, 2))
         if not self._first:
             raise GraphlakeError("\n".join(self.rejections) or self._why_none())

@@ -183,6 +183,10 @@ class Finder:
             file = SourceFile(path, NO_SPLIT, self.id_of(path), fingerprints[path], search.blobs[path])
             search.add(self.collection, file)
 
+    def earlier_forms(self, paths: Iterable[str]) -> set[str]:
+        """Return those of its files whose program is also among them in a later form, such as compiled."""
+        return set()
+
     def id_of(self, path: str) -> str:
         return posixpath.splitext(posixpath.basename(path))[0]
 

@@ -104,8 +104,10 @@ class Comparison:
         return Change(self.old.cost.summary["flops"], self.new.cost.summary["flops"])
 
     @property
-    def assumed_flops(self) -> Change:
-        """The FLOPs if each loop of unknown trip count ran once."""
+    def comparable_flops(self) -> Change:
+        """The FLOPs, or if both programs have loops of unknown trip count, the FLOPs with each of those run once."""
+        if self.flops != Change(None, None):
+            return self.flops
         return Change(*(side.cost.whole.flops if side.cost.has_flops else None for side in (self.old, self.new)))
 
     @property

@@ -12,7 +12,8 @@ from graphlake.xla.limits import MAX_SHARED_NAME
 from graphlake.xla.module import Module
 from graphlake.xla.schema import text_in
 
-_PATH = re.compile(r"(?P<name>\w+)(?P<first_step>\.\w+|\[[^\]]*\])?(?:[.\[].*)?", re.DOTALL)
+# Of a function with `*args` or `**kwargs`, each element is an argument of its own.
+_PATH = re.compile(r"(?P<name>(?:kw)?args\[[^\]]*\]|\w+)(?P<first_step>\.\w+|\[[^\]]*\])?(?:[.\[].*)?", re.DOTALL)
 _KEY = re.compile(r"\.(\w+)|\[\\?['\"]([^'\"\\]*)")
 # A dict's keys are mostly the names of layers, and only these tell the parts of a train state apart.
 _PARTS_OF_A_STATE = re.compile(r"\[\\?['\"](?:\w*param|opt(?:im|_|\b)|batch_stats|ema\b|model\b|weights\b|cache\b)")

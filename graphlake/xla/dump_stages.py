@@ -7,7 +7,7 @@ it is the latest of a module that the compiler did not finish.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _MODULE = r"(?P<folder>.*/)(?:[^/]*\.)?module_(?P<number>\d{4,})\."
@@ -43,19 +43,30 @@ class _DumpedFile(NamedTuple):
 
 def replaced_stages(stems: Iterable[str]) -> dict[str, str]:
     """Map each stage that gives no graph to the file that stands for it. Both are paths without their suffix."""
+    replaced = {}
+    for files in _compilations_among(stems):
+        latest = max((file for file in files if file.stage != _FIRST), key=_DumpedFile.progress, default=None)
+        for file in files:
+            if latest and file != latest and file.stage not in (_FIRST, _FINAL):
+                replaced[file.stem] = latest.stem
+    return replaced
+
+
+def compiled_later(stems: Iterable[str]) -> list[str]:
+    """List the `before_optimizations` files of the modules that the compiler finished."""
+    finished = (files for files in _compilations_among(stems) if _has(files, _FINAL))
+    return [file.stem for files in finished for file in files if file.stage == _FIRST]
+
+
+def _compilations_among(stems: Iterable[str]) -> Iterator[list[_DumpedFile]]:
+    """Yield the files of each time that a module was compiled."""
     by_name: dict[tuple[str, str], dict[int, list[_DumpedFile]]] = defaultdict(lambda: defaultdict(list))
     for stem in stems:
         if match := next(filter(None, (pattern.fullmatch(stem) for pattern in _NAMES)), None):
             number = int(match["number"])
             by_name[match["folder"], match["name"]][number].append(_DumpedFile(number, match["stage"], stem))
-    replaced = {}
     for by_number in by_name.values():
-        for files in _compilations([by_number[number] for number in sorted(by_number)]):
-            latest = max((file for file in files if file.stage != _FIRST), key=_DumpedFile.progress, default=None)
-            for file in files:
-                if latest and file != latest and file.stage not in (_FIRST, _FINAL):
-                    replaced[file.stem] = latest.stem
-    return replaced
+        yield from _compilations([by_number[number] for number in sorted(by_number)])
 
 
 def _compilations(modules: list[list[_DumpedFile]]) -> list[list[_DumpedFile]]:

@@ -17,7 +17,7 @@ from graphlake.sources.finder import Finder, Search
 from graphlake.util.digest import content_digest
 from graphlake.util.stand_ins import HEAD_BYTES, refuse_stand_in
 from graphlake.xla.containers import READ_IN_PARTS, Container, Outline, outline_of
-from graphlake.xla.dump_stages import replaced_stages
+from graphlake.xla.dump_stages import compiled_later, replaced_stages
 from graphlake.xla.limits import MAX_FILE_BYTES
 
 # Of files with one stem, a module with an earlier suffix wins.
@@ -94,6 +94,10 @@ class XlaFinder(Finder):
                     collection = f"{outline.runs}-custom" if outline.runs else self.collection
                     search.add(collection, file, is_guess=is_guess, refusal=refusal)
         _give_way(search, stages, {stage: winners[latest] for stage, latest in replaced.items() if latest in winners})
+
+    def earlier_forms(self, paths: Iterable[str]) -> set[str]:
+        by_stem = {_without_suffix(path): path for path in paths}
+        return {by_stem[stem] for stem in compiled_later(by_stem)}
 
     def collections_of(self, path: str) -> tuple[str, ...]:
         may_have_runs = path.lower().endswith(".pb") and not path.lower().endswith((".hlo.pb", ".xplane.pb"))

@@ -14,7 +14,7 @@ from graphlake.util.arrays import mask_of
 from graphlake.util.digest import content_digest
 from graphlake.xla.arrays import graph_arrays
 from graphlake.xla.contents import graphs_in
-from graphlake.xla.drafting import ModuleDraft, array_shape
+from graphlake.xla.drafting import ModuleDraft, array_shape, tuple_shape
 from graphlake.xla.effects import must_stay
 from graphlake.xla.instructions import program_columns
 from graphlake.xla.module import module_of
@@ -126,3 +126,30 @@ def instruction_columns(graph_id, module):
 def operand_columns(graph_id, module):
     columns = program_columns(module, np.empty(0, int)).operands
     return {"graph_id": [graph_id] * len(columns["node_id"]), **columns}
+
+
+def counting_loop(end, first=0, step=1, comparison=b"LT", work="negate", **fields):
+    """A module whose `loop` does some `work` on 8 elements while a counter passes the `test` against `end`.
+
+    Without an `end`, the bound is an element of the loop's state.
+    """
+    draft, number, vector = ModuleDraft("test"), array_shape(element_type="s32"), array_shape(8)
+    state = tuple_shape(number, vector, number)
+
+    def constant(value):
+        return draft.add("constant", number, literal=message_class("Literal")(s32=[value]).SerializeToString())
+
+    def elements():
+        whole = draft.parameter(state)
+        return [draft.add("get-tuple-element", each, whole, tuple_index=n) for n, each in enumerate(state["elements"])]
+
+    body, (counter, x, bound) = draft.begin("body"), elements()
+    worked = draft.add(work, vector, x, name="work")
+    draft.add("tuple", state, draft.add("add", number, counter, constant(step)), worked, bound)
+    condition, (counter, _, bound) = draft.begin("condition"), elements()
+    bound = bound if end is None else constant(end)
+    draft.add("compare", array_shape(element_type="pred"), counter, bound, comparison=comparison, name="test")
+    draft.begin("main")
+    start = draft.add("tuple", state, constant(first), draft.parameter(vector), draft.parameter(number))
+    draft.add("while", state, start, calls=[body, condition], name="loop", **fields)
+    return draft

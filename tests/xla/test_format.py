@@ -247,11 +247,11 @@ def test_lost_rows_fail_a_check_in_a_hosts_collection_too(tmp_path, monkeypatch,
 @pytest.mark.integration
 def test_the_page_with_real_jax(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [script], [console], [query] = (blocks("docs/xla.md", language) for language in ("python", "console", "sql"))
+    [script], consoles, [query] = (blocks("docs/xla.md", language) for language in ("python", "console", "sql"))
     Path("train.py").write_text(script)
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(CHECKOUT)}
     subprocess.run([sys.executable, "train.py"], env=environment, check=True)
-    for command, *expected in (part.splitlines() for part in console.split("$ graphlake ")[1:]):
+    for command, *expected in (part.splitlines() for part in "".join(consoles).split("$ graphlake ")[1:]):
         result = graphlake(*command.split())
         printed = [line.split() for line in result.output.replace(f"{tmp_path}/", "").splitlines()]
         assert result.exit_code == 0
