@@ -5,12 +5,14 @@ fusion or a loop has none, because the instructions inside it have theirs.
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 from graphlake.xla import opcodes
 from graphlake.xla.library_calls import MARKERS, library_flops
 from graphlake.xla.module import Module
 from graphlake.xla.products import convolution_flops, dot_flops
+from graphlake.xla.schema import Message
 from graphlake.xla.sizes import UnknownSizeError, arrays_in, num_elements
 
 
@@ -40,9 +42,14 @@ class _Counter:
         self._totals: dict[int, Arithmetic | None] = {}
 
     def count(self) -> list[Arithmetic | None]:
-        for node, opcode in enumerate(self._module.opcodes):
+        shapes, shape_of = self._module.distinct_shapes
+        of_elements = cache(lambda opcode, shape: _for_each_element(opcode, shapes[shape]))
+        for node, (opcode, shape) in enumerate(zip(self._module.opcodes, shape_of.tolist(), strict=True)):
             try:
-                self._own.append(_NONE if opcode in opcodes.WITHOUT_ARITHMETIC else self._of(node, opcode))
+                if opcode in opcodes.WITHOUT_ARITHMETIC:
+                    self._own.append(_NONE)
+                else:
+                    self._own.append(of_elements(opcode, shape) or self._of(node, opcode))
             except (UnknownSizeError, IndexError):  # An index fails where a damaged op lacks an operand or an axis.
                 self._own.append(None)
         return self._own
@@ -52,14 +59,7 @@ class _Counter:
         instruction, operands = module.instructions[node], module.operand_shapes(node)
         if opcode == "custom-call":
             return _NONE if MARKERS.fullmatch(instruction.custom_call_target) else _product(library_flops(module, node))
-        results = list(map(num_elements, arrays_in(instruction.shape)))
         match opcode:
-            case _ if opcode in opcodes.ARITHMETIC or opcode in ("all-reduce", "all-reduce-start"):
-                return Arithmetic(sum(results))
-            case _ if opcode in opcodes.TRANSCENDENTAL or opcode in ("rng", "rng-bit-generator"):
-                return Arithmetic(transcendentals=sum(results))
-            case "fma":
-                return Arithmetic(2 * results[0])
             case "dot":
                 return _product(dot_flops(operands[0], instruction.dot_axes.left_contracting, instruction.shape))
             case "convolution":
@@ -74,6 +74,7 @@ class _Counter:
                 return Arithmetic(2 * operands[0].dimensions[-1] * num_elements(operands[1]))
             case "cholesky":
                 return Arithmetic(operands[0].dimensions[-1] * num_elements(operands[0]) // 3)
+        results = list(map(num_elements, arrays_in(instruction.shape)))
         window = math.prod(axis.size for axis in instruction.window.axes) if instruction.HasField("window") else 1
         match opcode:
             case "map":
@@ -108,6 +109,16 @@ class _Counter:
                 parts = [*(self._own[node] for node in nodes), *(self._totals[each] for each in inner)]
                 self._totals[waiting.pop()] = _sum([(part, 1) for part in parts])
         return self._totals[computation]
+
+
+def _for_each_element(opcode: str, shape: Message) -> Arithmetic | None:
+    """Count an op whose arithmetic depends on the size of its result alone. Return None for any other."""
+    elements = sum(map(num_elements, arrays_in(shape)))
+    if opcode in opcodes.ARITHMETIC or opcode in ("all-reduce", "all-reduce-start"):
+        return Arithmetic(elements)
+    if opcode in opcodes.TRANSCENDENTAL or opcode in ("rng", "rng-bit-generator"):
+        return Arithmetic(transcendentals=elements)
+    return Arithmetic(2 * elements) if opcode == "fma" else None
 
 
 def _product(flops: int | None) -> Arithmetic | None:

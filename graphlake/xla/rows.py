@@ -24,11 +24,7 @@ from graphlake.xla.runs import TileRuns
 def write_file(output: ShardWriter, source: SourceFile, collection: str) -> list[str]:
     """Returns warnings. Raises BadFileError, and for kernels with tile configs before it has written anything."""
     graphs, warnings = graphs_in(source, collection)
-    programs = {graph.graph_id: program_columns(graph.module, configurable_nodes(graph.module)) for graph in graphs}
-    files = [_as_in_the_dataset(graph, programs[graph.graph_id].roles) for graph in graphs]
-    if len(graphs) > 1 and isinstance(files[0].configs, LayoutConfigs):
-        raise BadFileError(f"it has layout runs of {len(graphs):,} modules; save each as a file of its own")
-    write_programs(output, programs)
+    files = _write_programs(output, graphs)
     writer = GraphWriter(output)
     for graph, file in zip(graphs, files, strict=True):
         writer.add(msgspec.structs.replace(source, graph_id=graph.graph_id), file)
@@ -40,6 +36,16 @@ def write_file(output: ShardWriter, source: SourceFile, collection: str) -> list
             _memory_of(graph, file).write(output)
             output.write(NODE_COSTS, node_costs(graph.module).columns(graph.graph_id))
     return warnings
+
+
+def _write_programs(output: ShardWriter, graphs: list[XlaGraph]) -> list[GraphFile]:
+    """Write the instructions, and return each graph's arrays. The instructions' columns are large, and end here."""
+    programs = {graph.graph_id: program_columns(graph.module, configurable_nodes(graph.module)) for graph in graphs}
+    files = [_as_in_the_dataset(graph, programs[graph.graph_id].roles) for graph in graphs]
+    if len(graphs) > 1 and isinstance(files[0].configs, LayoutConfigs):
+        raise BadFileError(f"it has layout runs of {len(graphs):,} modules; save each as a file of its own")
+    write_programs(output, programs)
+    return files
 
 
 def _as_in_the_dataset(graph: XlaGraph, roles: Roles) -> GraphFile:
