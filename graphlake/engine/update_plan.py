@@ -48,6 +48,11 @@ class Update:
     drop_rows: bool = False
     """Whether its graphs and rejections go too. It may then be any path that some came from."""
 
+    @property
+    def only_forgets(self) -> bool:
+        """Whether the update looks at no source and drops no rows, so that it builds nothing."""
+        return not (self.sources or self.with_remembered or self.drop_rows)
+
     def require_sources(self, lake: LakeFolder) -> None:
         """Catch a mistyped path before a lake is made or changed for it. One that the lake knows is merely away."""
         for path in map(absolute, self.sources):
@@ -195,6 +200,8 @@ class UpdatePlan:
         found = [source for source in self._named if source.path in self.scan.roots]
         kept = [old for old in self._remembered if not any(_replaces(new, old) for new in found)]
         tables = [table.name for table in self.registry.public_tables]
+        if self._request.only_forgets:  # A table that this release adds is not owed until a run has seen it.
+            tables = [name for name in self.lake.settings().tables if name in tables]
         return LakeSettings(sorted({*kept, *found}, key=lambda source: source.path), self.options, tables)
 
     @property
