@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphlake.cli.layout import print_sentences, print_table, share_of
-from graphlake.tables.blame import ShortPaths
+from graphlake.ir.short_paths import ShortPaths
 from graphlake.tables.step_cost import CostShare, StepCost
 
 

@@ -1,7 +1,7 @@
 """How `graphlake memory` prints a peak for people."""
 
 from graphlake.cli.layout import print_sentences, print_table, share_of
-from graphlake.tables.blame import ShortPaths
+from graphlake.ir.short_paths import ShortPaths
 from graphlake.tables.peak import Culprit, HeldBuffer, Peak
 
 _KINDS = {"scheduled": "as scheduled", "estimate": "an estimate before fusion and padding"}

@@ -14,6 +14,7 @@ from graphlake.graph.computability import Computability, computability
 from graphlake.graph.reach import reach
 from graphlake.ir.graphs import ANCHOR_ROLES, ProgramGraphs
 from graphlake.ir.pruning import roles_that_count
+from graphlake.ir.short_paths import ShortPaths
 from graphlake.util.arrays import Ints, Mask, mask_of
 from graphlake.util.text import counted, listed, printable
 
@@ -62,11 +63,19 @@ class PrunedGraph:
         """What each node does. A label also knows the operations that the dataset has no number for."""
         return [label.operation for label in self.labels] or self.program.operations().to_pylist()
 
+    @cached_property
+    def _short(self) -> ShortPaths:
+        return ShortPaths(label.source_file for label in self.labels if label.source_file)
+
+    def source_of(self, node: int) -> str:
+        """Return a node's `file:line` with a short path, or nothing if it has none."""
+        return self._short(self.labels[node].source or "")
+
     def name_of(self, node: int) -> str:
         if not self.labels:
             return f"{node} ({self.operations[node]})"
         label = self.labels[node]
-        return printable(f"{node} {label.name} ({', '.join(filter(None, (label.operation, label.source)))})")
+        return printable(f"{node} {label.name} ({', '.join(filter(None, (label.operation, self.source_of(node))))})")
 
     def role_of(self, node: int) -> str | None:
         """Say why a node is kept for its own sake, if it is."""

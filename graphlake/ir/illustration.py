@@ -49,5 +49,5 @@ def _box(graph: PrunedGraph, explanation: Explanation, node: int) -> Box:
         look = Look.FOCUS if node == explanation.chain[-1] else Look.CHAIN
     else:
         look = Look.PLAIN if graph.kept[node] else Look.REMOVED
-    origin = (graph.labels[node].name, graph.labels[node].source) if graph.labels else ()
+    origin = (graph.labels[node].name, graph.source_of(node)) if graph.labels else ()
     return Box(node, (f"{node} {graph.operations[node]}", *filter(None, (*origin, note))), look)

@@ -11,9 +11,10 @@ import numpy as np
 
 from graphlake.ir.shapes import shape_text
 from graphlake.ir.shard_graphs import rows_of
+from graphlake.ir.short_paths import ShortPaths
 from graphlake.ir.tables import INSTRUCTIONS, TENSORS
 from graphlake.lake.parquet import ShardReader
-from graphlake.tables.blame import Grouping, ShortPaths, short_paths_in
+from graphlake.tables.blame import Grouping, short_paths_in
 from graphlake.tables.peak import PEAK_QUESTION, Peak, peak_in
 from graphlake.tables.step_cost import COST_QUESTION, StepCost, step_cost_in
 from graphlake.util.columns import numbers, texts

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from graphlake.tables.blame import ShortPaths
+from graphlake.ir.short_paths import ShortPaths
 from graphlake.xla.drafting import ModuleDraft, array_shape, tuple_shape
 from tests.lakes import graphlake
 from tests.reference import DATA, needs_reference_data
@@ -192,3 +192,14 @@ def test_paths_are_as_short_as_tells_them_apart():
         *("net/model.py:3", "old/model.py:3", "train.py:3", "net/__init__.py:3", "flax/linen/linear.py:3")
     ]
     assert (short("parameter"), short(files[0])) == ("parameter", "net/model.py")
+
+
+def test_explain_prints_and_draws_short_paths(tmp_path):
+    draft = ModuleDraft("test")
+    draft.begin("main")
+    first = draft.add("iota", VECTOR, metadata={"source_file": b"/home/a/net/model.py", "source_line": 1})
+    draft.add("tanh", VECTOR, first, metadata={"source_file": b"/home/a/train.py", "source_line": 2})
+    path = written(tmp_path / "step.pb", draft.proto)
+    for drawing in ((), ("--dot",)):
+        output = graphlake("explain", path, 0, *drawing).stdout
+        assert ("model.py:1" in output, "train.py:2" in output, "/home/a" in output) == (True, True, False)
