@@ -49,7 +49,7 @@ def source(tmp_path):
     [
         (Killed(), True),
         pytest.param(Killed(), False, marks=pytest.mark.integration),
-        (OSError(errno.ENOSPC, "No space left on device"), True),
+        pytest.param(OSError(errno.ENOSPC, "No space left on device"), True, marks=pytest.mark.integration),
     ],
     ids=["killed", "killed without a swap", "full disk"],
 )
@@ -180,6 +180,7 @@ READERS = {
 
 
 @pytest.mark.skipif(sys.platform not in ("linux", "darwin"), reason="needs an atomic exchange of folders")
+@pytest.mark.integration
 def test_readers_racing_a_writer_get_a_whole_version_or_an_error(source, tmp_path):
     folder, done, answers = tmp_path / "lake/layout_configs", threading.Event(), {name: set() for name in READERS}
 

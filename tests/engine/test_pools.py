@@ -22,6 +22,7 @@ def files_of(lake, table):
     return len(list(lake.glob(f"{table}/collection=layout-xla-random/*/*.parquet")))
 
 
+@pytest.mark.integration
 def test_tables_reader_and_export_are_the_same_however_shards_are_pooled(source, tmp_path, monkeypatch):
     limits = {"one": (1 << 20, 1 << 23), "none": (0, 1), "some": (9000, 1 << 17)}
     for name, (small, pool) in limits.items():

@@ -158,7 +158,7 @@ OPERATIONS = [
 ]
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(n, marks=pytest.mark.integration) for n in range(3, 30))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.integration) for n in range(1, 30))])
 def test_no_row_is_lost_and_the_lake_ends_as_a_clean_one(tmp_path, monkeypatch, seed):
     world = World(tmp_path, seed, monkeypatch)
     for _ in range(10):

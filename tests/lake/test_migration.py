@@ -131,6 +131,7 @@ def test_a_manifest_without_a_checksum_can_be_damaged_too(tmp_path, content):
         LakeState(LakeFolder.at(lake)).manifests("tile-xla")
 
 
+@pytest.mark.integration
 def test_a_kill_at_any_step_of_the_migration(tmp_path, monkeypatch):
     lake = LakeFolder.at(unpacked("format-1.zip", tmp_path / "whole"))
     migrate(lake)

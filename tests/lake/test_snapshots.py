@@ -137,6 +137,7 @@ def test_after_a_kill_it_is_whole_or_not_there(lake, arguments, monkeypatch):
     assert "unfinished" not in snapshot(lake, "--list").output
 
 
+@pytest.mark.integration
 def test_the_version_follows_the_content_alone(source, lake, tmp_path):
     build(source, tmp_path / "other", stages=CORE, workers=2)
     pinned = Lake(lake).pin()
