@@ -29,6 +29,7 @@ from tests.lakes import (
 from tests.pipelines.deployment import TABLES, latest, not_fresh
 
 
+@pytest.mark.integration
 def test_demo(tmp_path, demo_lake, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     lake = tmp_path / "it's [1]?"

@@ -211,6 +211,7 @@ def test_a_name_is_never_used_for_other_content(source, lake):
 
 
 @pytest.mark.parametrize("removed", [[], ["n"]])
+@pytest.mark.integration
 def test_a_run_that_changes_a_default_and_its_random_collection(tmp_path, removed):
     def add(*names):
         for name in names:

@@ -95,6 +95,7 @@ def test_what_is_set_aside_can_be_given_up(here):
 
 @pytest.mark.parametrize("harm", [os.unlink, lambda path: path.write_text("{")], ids=["deleted", "damaged"])
 @pytest.mark.parametrize("pattern", ["catalogs/*", "manifests/*/*", "settings.json", "[cms]*/**/*.json"])
+@pytest.mark.integration
 def test_bookkeeping_is_rebuilt_from_the_lake(here, original, harm, pattern):
     for path in list((here / "lake/_graphlake").glob(pattern)):
         harm(path)
@@ -165,6 +166,7 @@ def test_a_source_that_is_away_blocks_nothing_and_can_be_forgotten(here, origina
     assert [command(here, name).exit_code for name in ("run", "verify")] == [0, 0]
 
 
+@pytest.mark.integration
 def test_a_lake_stands_without_any_source(here, original):
     for name in "AB":
         assert command(here, "forget", here / name).exit_code == 0

@@ -62,6 +62,7 @@ def test_a_sound_lake(lake):
 
 
 @pytest.mark.parametrize("message", HARMS)
+@pytest.mark.integration
 def test_harm_is_found_and_the_next_run_repairs_it(source, lake, tmp_path, message):
     HARMS[message](source, lake)
     result = verify(lake)

@@ -57,6 +57,7 @@ def test_the_reader_and_export_give_the_source(old):
         np.testing.assert_equal(dict(np.load(old / "out/npz" / name)), dict(np.load(old / "source/npz" / name)))
 
 
+@pytest.mark.integration
 def test_a_run_adds_to_it_without_its_old_source(old):
     for number in range(20):  # Enough that one shares a shard with the old graph.
         save(old / f"more/tile/xla/train/new{number}.npz", tile_graph(number, 3))

@@ -81,11 +81,11 @@ def test_listing_and_deleting(lake):
     assert [snapshot(lake, *wrong).exit_code for wrong in ([], ["x", "--list"], ["--delete"])] == [2, 2, 2]
 
 
-@pytest.mark.parametrize("name", ["", "..", "../nodes", "a/b", "a*", "collection=x", "_x", "x" * 61])
-def test_a_name_is_one_plain_folder(lake, name):
+def test_a_name_is_one_plain_folder(lake):
     before = parquet_files(lake)
-    for result in (snapshot(lake, name), snapshot(lake, name, "--delete")):
-        assert (result.exit_code, "cannot name a snapshot" in result.output) == (1, True)
+    for name in ("", "..", "../nodes", "a/b", "a*", "collection=x", "_x", "x" * 61):
+        for result in (snapshot(lake, name), snapshot(lake, name, "--delete")):
+            assert (result.exit_code, "cannot name a snapshot" in result.output) == (1, True), name
     assert parquet_files(lake) == before
 
 
@@ -117,6 +117,7 @@ def test_a_link_in_place_of_the_folder_is_refused(lake, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [["paper"], ["old", "--delete"]])
+@pytest.mark.integration
 def test_after_a_kill_it_is_whole_or_not_there(lake, arguments, monkeypatch):
     name = arguments[0]
     for step in itertools.count(0, 7):

@@ -185,6 +185,7 @@ def test_executing_checks_runs_them_and_builds_nothing(site, materialize, monkey
     assert ".parquet is damaged" in failures()["unique_key", "layout-custom"]
 
 
+@pytest.mark.integration
 def test_findings_can_be_copied_and_say_how_many_more(site):
     save(site.source / "train/good.npz", layout_graph(1) | {"edge_index": []})
     for number in range(57):

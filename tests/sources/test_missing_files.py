@@ -50,6 +50,7 @@ def assert_as_if_clean(source, lake):
     assert not missing(lake)
 
 
+@pytest.mark.integration
 def test_the_advice_of_a_run_removes_the_rows(source, tmp_path):
     shutil.rmtree(source / "tile")
     build(source, lake := tmp_path / "my lake")

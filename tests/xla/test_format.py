@@ -189,6 +189,7 @@ def mixed(demo_source, tmp_path):
     return source
 
 
+@pytest.mark.integration
 def test_protos_share_collections_with_npz_files(mixed, tmp_path):
     build(mixed, lake := tmp_path / "lake")
     modules = {f"kernels{number}/{fingerprint:016x}" for number in range(12) for fingerprint in (1, 2, 3)} | {"tuned"}
