@@ -154,8 +154,8 @@ def test_a_path_without_a_graph_is_an_error(arguments, words):
     assert not Path("lake").exists()
 
 
+@pytest.mark.integration
 def test_a_report_of_a_file():
-    pytest.importorskip("plotly")
     said("report", "--graph", "model/mlp.pb")
     assert "model.py:9" in Path("report.html").read_text()
     assert sorted(path.name for path in Path().iterdir()) == ["model", "report.html"]
