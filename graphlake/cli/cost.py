@@ -27,14 +27,14 @@ def cost(name: str, by: "Grouping", as_json: bool, **place: Any) -> None:
     from graphlake.cli.cost_text import print_cost
     from graphlake.cli.graph_argument import Place
     from graphlake.cli.terminal import print_warnings
-    from graphlake.ir.costs import GRAPH_COSTS
+    from graphlake.ir.costs import GRAPH_COSTS, flops_to_rank_by
     from graphlake.reader.found import FoundGraph
     from graphlake.tables.blame import short_paths_in
     from graphlake.tables.step_cost import COST_QUESTION, step_cost_in
 
     graph = Place(**place).graphs(name, COST_QUESTION)
     if not isinstance(graph, FoundGraph):
-        print_list(graph, GRAPH_COSTS, lambda row: row["flops"] or row["flops_loops_once"] or 0, _LISTED, as_json)
+        print_list(graph, GRAPH_COSTS, flops_to_rank_by, _LISTED, as_json)
         return
     graph.require_current(GRAPH_COSTS)
     with graph.open() as reader:

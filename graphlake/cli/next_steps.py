@@ -7,7 +7,7 @@ import click
 
 from graphlake.engine.overview import Overview
 from graphlake.engine.registry import Registry
-from graphlake.ir.costs import GRAPH_COSTS
+from graphlake.ir.costs import GRAPH_COSTS, flops_to_rank_by
 from graphlake.ir.tables import PROGRAMS
 from graphlake.lake.state import LakeState
 from graphlake.util.text import printable
@@ -38,4 +38,4 @@ def _programs_by_cost(state: LakeState, collections: Sequence[str]) -> Iterator[
         for shard in state.shards(collection, [GRAPH_COSTS.name]):
             with shard.open(by_size=True) as reader:
                 for row in reader.read(GRAPH_COSTS).to_pylist():
-                    yield row["flops"] or row["flops_loops_once"] or 0, row["graph_id"]
+                    yield flops_to_rank_by(row), row["graph_id"]

@@ -170,6 +170,11 @@ def implied_cost_tables(collection: str, shard: ShardReader) -> Iterator[Table]:
         yield NODE_COSTS
 
 
+def flops_to_rank_by(row: Mapping[str, Any]) -> int:
+    """Return the FLOPs of a row of `graph_costs`. If those are unknown, count each loop once, or else give 0."""
+    return int(row["flops"] or row["flops_loops_once"] or 0)
+
+
 def storable(counts: Sequence[int | None]) -> list[int | None]:
     """Return the counts, with None for each that is negative or does not fit in 64 bits."""
     return [count if count is None or 0 <= count <= _LARGEST_COUNT else None for count in counts]

@@ -91,10 +91,9 @@ class _Stores:
         node = int(self._trace.node[written_by[value]])
         if module.opcodes[node] != "fusion" or not module.called_by(node):
             return node
-        root = int(module.roots[module.called_by(node)[0]])
-        results = module.operands_of(root) if module.opcodes[root] == "tuple" else [root]
-        position = value - np.searchsorted(written_by, written_by[value])
-        result = results[position] if position < len(results) else root
+        fused = module.called_by(node)[0]
+        results, position = module.results_of(fused), value - np.searchsorted(written_by, written_by[value])
+        result = results[position] if position < len(results) else int(module.roots[fused])
         inner = self._within_fusion(result)
         return result if module.opcodes[inner] == "parameter" else inner
 

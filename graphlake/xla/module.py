@@ -73,6 +73,11 @@ class Module:
     def called_by(self, node: int) -> list[int]:
         return self.calls.targets_of(node)
 
+    def results_of(self, computation: int) -> list[int]:
+        """Return the nodes that a computation hands out: the elements of a root that is a tuple, or else the root."""
+        root = int(self.roots[computation])
+        return self.operands_of(root) if self.opcodes[root] == "tuple" else [root]
+
     def each(self, field: str) -> Iterator[Message]:
         """A message field of every node. Asking an instruction for one that it lacks costs memory that stays."""
         absent = getattr(type(self.instructions[0])(), field)

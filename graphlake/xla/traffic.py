@@ -74,8 +74,7 @@ class _Counter:
         return len(after) == len(before.dimensions) and after == list(before.layout.minor_to_major)
 
     def _of_fusion(self, computation: int) -> int:
-        module, root = self._module, int(self._module.roots[computation])
-        results = module.operands_of(root) if module.opcodes[root] == "tuple" else [root]
+        module, results = self._module, self._module.results_of(computation)
         # An update in place writes only its slice.
         written = [module.operands_of(n)[1] if module.opcodes[n] == "dynamic-update-slice" else n for n in results]
         constants = [node for node in module.nodes_in(computation) if module.opcodes[node] == "constant"]
