@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from graphlake.storage import listers
+from graphlake.storage.local import LocalStorage
 from graphlake.tpugraphs.synthetic import write_sample
 from tests.lakes import build
 from tests.readers import datasets  # noqa: F401 (a fixture)
@@ -15,6 +17,23 @@ def _no_waiting_for_the_disk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda descriptor: None)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_readers():
+    """Few tests list a table while it changes. Those ask for `waiting_for_readers`."""
+    with pytest.MonkeyPatch.context() as patch:
+        usual = listers.WATCH_SECONDS, LocalStorage.listing_seconds
+        patch.setattr(listers, "WATCH_SECONDS", 0)
+        patch.setattr(LocalStorage, "listing_seconds", 0)
+        yield usual
+
+
+@pytest.fixture
+def waiting_for_readers(_no_waiting_for_readers, monkeypatch):
+    watch_seconds, listing_seconds = _no_waiting_for_readers
+    monkeypatch.setattr(listers, "WATCH_SECONDS", watch_seconds)
+    monkeypatch.setattr(LocalStorage, "listing_seconds", listing_seconds)
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,14 @@ import os
 import shutil
 from functools import partial
 
+import duckdb
+import polars as pl
+import pyarrow as pa
+
 from graphlake.storage import local
+
+ON_A_MARKER = (duckdb.InvalidInputException, pl.exceptions.ComputeError, pa.ArrowInvalid)
+"""What readers raise for a folder that is changing file by file."""
 
 
 class Killed(BaseException):

@@ -1,11 +1,12 @@
 """Changing a table's files so that a reader of its folders gets the old rows, the new rows or an error.
 
-A collection's folder is swapped in one step where the storage can do that. Elsewhere it is changed file by file, and
-meanwhile each split's folder that changes holds *markers*: files that look like Parquet to a glob, and that no reader
-can open. Readers that follow the manifests never meet them.
+A collection's folder is swapped in one step, if the storage can do that and no reader is listing the folder. Otherwise
+it is changed file by file, and meanwhile each split's folder that changes holds *markers*: files that look like Parquet
+to a glob, and that no reader can open. Readers that follow the manifests never meet them.
 """
 
 import posixpath
+import time
 from collections.abc import Collection, Iterable
 
 from graphlake.lake.splits import split_word
@@ -33,15 +34,18 @@ def replace_folder(storage: Storage, folder: str, names: Collection[str], staged
         return []
     present, ready = storage.walk(folder).files.keys(), storage.walk(staged).files
     wanted = {f"{folder}/{name}" for name in names}
-    changing = present ^ wanted
-    markers = mark(storage, changing, scratch) if len(changing) > 1 else []  # One file comes or goes in one step.
     sizes = {name: ready[f"{staged}/{name}"].size for name in names if f"{staged}/{name}" in ready}
+    changing, overwritten = present ^ wanted, present & {f"{folder}/{name}" for name in sizes}
+    # One file comes or goes in one step. A file that is overwritten may be missing for a moment.
+    markers = mark(storage, changing | overwritten, scratch) if len(changing) > 1 or overwritten else []
     map_in_threads(storage, lambda name: storage.copy(f"{staged}/{name}", f"{folder}/{name}", sizes[name]), sizes)
     return sorted((present - wanted).union(markers))
 
 
 def remove_leftovers(storage: Storage, paths: Collection[str]) -> None:
     """Delete old files, and only then the markers that guard them."""
+    if paths:
+        time.sleep(storage.listing_seconds)  # A listing that began before the markers came must still find its files.
     storage.remove_files([path for path in paths if not path.endswith(_MARKER_ENDING)])
     storage.remove_files([path for path in paths if path.endswith(_MARKER_ENDING)])
 

@@ -43,6 +43,8 @@ class Storage(ABC):
 
     useful_threads = 1
     """How many small files are worth reading at once."""
+    listing_seconds = 0.0
+    """How long a file should outlive a reader's listing of its folder. A reader may skip one that goes any sooner."""
 
     @abstractmethod
     def exists(self, path: str) -> bool:
@@ -102,8 +104,9 @@ class Storage(ABC):
     def swap_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> bool:
         """In one step, make `folder` hold just these relative paths, each from `staged` if it is there, else as it was.
 
-        Returns False, with the folder as it was, where that cannot be one step. A name found in neither place is left
-        out. `scratch` is for this folder alone, and may be removed once a call has returned.
+        Returns False, with the folder as it was, where that cannot be one step or a reader is listing the folder.
+        A name found in neither place is left out. `scratch` is for this folder alone, and may be removed once a call
+        has returned.
         """
         return False
 

@@ -14,6 +14,7 @@ from typing import IO
 
 from graphlake.storage.base import FileInfo, Listing, RoleOf, Skip, Storage
 from graphlake.storage.exchange import exchange
+from graphlake.storage.listers import ListingWatch
 
 # A second write within one tick of the file system's clock would leave the times as they are.
 _COARSEST_TICK_SECONDS = 2
@@ -36,6 +37,8 @@ def portable(path: str) -> str:
 
 class LocalStorage(Storage):
     """The storage of all paths that are no URLs. It syncs what it writes to the disk, unless told not to."""
+
+    listing_seconds = 0.25
 
     def exists(self, path: str) -> bool:
         return os.path.exists(native(path))
@@ -145,6 +148,7 @@ class LocalStorage(Storage):
         live, new = Path(native(folder)), Path(native(scratch), "new")
         self.remove(scratch)
         new.mkdir(parents=True)
+        watch = ListingWatch(live)
         for name in names:
             if source := next((path for path in (Path(native(staged), name), live / name) if path.exists()), None):
                 _link(source, new / name)
@@ -153,7 +157,7 @@ class LocalStorage(Storage):
         _make_folder(live.parent)
         if not live.exists():
             os.rename(new, live)
-        elif not exchange(str(new), str(live)):
+        elif watch.saw_a_reader() or not exchange(str(new), str(live)):
             return False
         _sync(live.parent)
         return True

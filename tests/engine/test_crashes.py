@@ -21,7 +21,7 @@ from graphlake.errors import GraphlakeError
 from graphlake.lake.parquet_file import OpenFile
 from graphlake.storage import local
 from graphlake.tpugraphs.synthetic import layout_graph
-from tests.faults import Killed, fail_from
+from tests.faults import ON_A_MARKER, Killed, fail_from
 from tests.lakes import CORE, assert_same_tables, build, graphlake, only_stages, save, table
 from tests.servers import python, wait_until
 
@@ -181,6 +181,7 @@ READERS = {
 
 @pytest.mark.skipif(sys.platform not in ("linux", "darwin"), reason="needs an atomic exchange of folders")
 @pytest.mark.integration
+@pytest.mark.usefixtures("waiting_for_readers")
 def test_readers_racing_a_writer_get_a_whole_version_or_an_error(source, tmp_path):
     folder, done, answers = tmp_path / "lake/layout_configs", threading.Event(), {name: set() for name in READERS}
 
@@ -194,7 +195,7 @@ def test_readers_racing_a_writer_get_a_whole_version_or_an_error(source, tmp_pat
         while not done.is_set():
             try:
                 answers[name].add(READERS[name](folder))
-            except (OSError, duckdb.IOException):
+            except (OSError, duckdb.IOException, *ON_A_MARKER):
                 continue
 
     versions = {publish(0)}

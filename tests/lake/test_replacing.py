@@ -7,7 +7,6 @@ from pathlib import Path
 
 import duckdb
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -15,12 +14,11 @@ from graphlake import Lake
 from graphlake.lake.replacing import remove_folder
 from graphlake.storage import local, storage_for
 from graphlake.tpugraphs.synthetic import layout_graph
-from tests.faults import Killed, fail_from
+from tests.faults import ON_A_MARKER, Killed, fail_from
 from tests.lakes import build, only_stages, save
 from tests.servers import before_each_request, copy_tree, urls_under
 
 INGEST = only_stages("ingest")
-UNREADABLE = (duckdb.InvalidInputException, pl.exceptions.ComputeError, pa.ArrowInvalid)
 
 
 def write_old_source(source):
@@ -47,7 +45,7 @@ def answers(readers):
     """What each reader finds, or None if it fails."""
     found = dict.fromkeys(readers)
     for name, read in readers.items():
-        with suppress(*UNREADABLE):
+        with suppress(*ON_A_MARKER):
             found[name] = fingerprints(read())
     return found
 
