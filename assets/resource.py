@@ -17,6 +17,7 @@ from graphlake.engine.overview import overview_of
 from graphlake.engine.session import Session, open_session
 from graphlake.engine.update_plan import Update
 from graphlake.errors import GraphlakeError, require_choice
+from graphlake.ir.shapes import MAX_SIZE
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.splits import SPLITS
 from graphlake.util.text import printable
@@ -55,12 +56,13 @@ class LakeResource(dg.ConfigurableResource[LakeAccess]):
         allow_delete: Whether runs remove the graphs whose source files are missing.
         keep_unused_inputs: Whether pruning keeps unused inputs. By default, as the lake remembers.
         folds: The number of cross-validation folds. By default, as the lake remembers.
+        dims: Symbolic sizes of ONNX models, by name. Those that are left out stay as the lake remembers them.
         fail_on_rejected: Whether a run fails, after it has published all else, if files are rejected.
         settle_seconds: The sensor and the schedule leave a file for later if it was modified this recently.
 
     Raises:
         pydantic.ValidationError: If an argument is unknown, has the wrong type or is out of range. A wrong `split`,
-            `folds` or `collections` is found later: it fails the run, or becomes the tick's reason for skipping.
+            `folds`, `dims` or `collections` is found later: it fails the run, or is the tick's reason for skipping.
 
     Example:
         >>> lake = LakeResource(path="lake", source="data", folds=3)
@@ -79,6 +81,7 @@ class LakeResource(dg.ConfigurableResource[LakeAccess]):
     allow_delete: bool = Field(default=False, description="Remove the graphs whose source files are missing.")
     keep_unused_inputs: bool | None = Field(default=None, description="For pruning. By default, as the lake remembers.")
     folds: int | None = Field(default=None, description="Cross-validation folds. By default, as the lake remembers.")
+    dims: dict[str, int] = Field(default={}, description="Symbolic sizes of ONNX models, beside the remembered ones.")
     fail_on_rejected: bool = Field(default=False, description="Fail a run, after publishing, if files are rejected.")
     settle_seconds: float = Field(default=10, ge=0, description="Ticks leave files this fresh, which may still grow.")
 
@@ -86,12 +89,14 @@ class LakeResource(dg.ConfigurableResource[LakeAccess]):
         """Return the update that the fields ask for. Only an unattended one waits for files to settle.
 
         Raises:
-            GraphlakeError: If `split` or `folds` is not valid.
+            GraphlakeError: If `split`, `folds` or `dims` is not valid.
         """
         require_choice("split", self.split, (None, *SPLITS))
         if self.folds is not None and self.folds < 2:
             raise GraphlakeError(f"folds must be at least 2, not {self.folds}.")
-        options = {"keep_unused_inputs": self.keep_unused_inputs, "folds": self.folds}
+        if not all(0 <= size <= MAX_SIZE for size in self.dims.values()):
+            raise GraphlakeError(f"dims must be sizes from 0 up, not {self.dims}.")
+        options = {"keep_unused_inputs": self.keep_unused_inputs, "folds": self.folds, "dims": self.dims or None}
         return Update(
             [source for source in (self.source, *self.sources) if source],
             split=self.split,

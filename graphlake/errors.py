@@ -19,7 +19,8 @@ class LakeChangedError(GraphlakeError):
 def require_extra(extra: str, *modules: str) -> None:
     """Say how to install an optional extra if one of its modules is missing."""
     for module in modules:
-        if importlib.util.find_spec(module) is None:
+        spec = importlib.util.find_spec(module)
+        if spec is None or spec.origin is None:  # A mere folder with the name, such as `onnx/`, has no origin.
             raise GraphlakeError(
                 f"This needs the '{extra}' extra ({module} is not installed). "
                 f"In graphlake's checkout, run: pip install '.[{extra}]'"

@@ -24,6 +24,8 @@ BUILT_IN = (
     "graphlake.tpugraphs.format",
     "graphlake.nnet3.format",
     "graphlake.xla.format",
+    "graphlake.pytorch.format",
+    "graphlake.onnx.format",
     "graphlake.tables.pruning",
     "graphlake.nnet3.pruning",
     "graphlake.tables.memory",

@@ -8,7 +8,10 @@ from typing import Any
 
 import click
 
+from graphlake.cli.graph_argument import Place
+from graphlake.cli.layout import print_sentences
 from graphlake.cli.terminal import print_briefly, print_warnings
+from graphlake.ir.assumed_sizes import sentences_on
 from graphlake.ir.shard_graphs import rows_of
 from graphlake.lake.schema import Table
 from graphlake.reader.found import FoundGraph
@@ -22,32 +25,47 @@ def print_heading(graph: FoundGraph) -> None:
     click.echo(printable(graph.name))
     if graph.state and graph.origin.source_path:
         click.echo(printable(f"Read from {graph.origin.source_path}"))
+    print_sentences(sentences_on(graph.assumed_sizes))
+
+
+def identity_of(graph: FoundGraph) -> dict[str, Any]:
+    """Return the keys of JSON that say which graph an answer is about, and at which sizes."""
+    return {**graph.key._asdict(), **asdict(graph.origin), **_sizes_of(graph)}
 
 
 def print_json(graph: FoundGraph, answer: Mapping[str, Any]) -> None:
     """Print an answer about a graph, after the keys that say which graph that is."""
-    click.echo(json.dumps({**graph.key._asdict(), **asdict(graph.origin), **answer}, indent=2))
+    click.echo(json.dumps({**identity_of(graph), **answer}, indent=2))
 
 
 def print_list(
-    files: GraphFiles, table: Table, size: Callable[[Mapping[str, Any]], int], columns: Mapping[str, str], as_json: bool
+    place: Place,
+    files: GraphFiles,
+    table: Table,
+    size: Callable[[Mapping[str, Any]], int],
+    columns: Mapping[str, str],
+    as_json: bool,
 ) -> None:
     """List the graphs at a path, largest first. Exit with 1 if a file there cannot be read.
 
     Args:
+        place: The options with which they were found.
         files: The graphs.
         table: It has one row for each graph.
         size: Gives what to sort such a row by.
         columns: The columns to print, by their headings.
         as_json: Whether to print all graphs with all columns, as JSON.
     """
-    rows, warnings = [], dict.fromkeys(files.warnings)
+    rows, sizes, warnings = [], [], dict.fromkeys(files.warnings)
     for graph in files:
         with graph.open() as reader:
             named = {"path": graph.name, **graph.key._asdict()}
-            rows += [named | row for row in rows_of(reader, table, graph.key.graph_id).to_pylist()]
+            rows += [named | row | _sizes_of(graph) for row in rows_of(reader, table, graph.key.graph_id).to_pylist()]
         warnings |= dict.fromkeys(graph.origin.source_warnings)
+        sizes += graph.assumed_sizes
     print_warnings(warnings)
+    if not files.rejections:  # A file that cannot be read may be the one that has the size.
+        place.require_dims(sizes)
     rows.sort(key=size, reverse=True)
     if as_json:
         click.echo(json.dumps(rows, indent=2))
@@ -55,12 +73,17 @@ def print_list(
         click.echo(f"{printable(files.path)} holds {counted(len(rows), 'graph')}.")
         if files.earlier_forms:
             click.echo("A module that was compiled is listed only as it was after that.")
+        print_sentences(sentences_on(sizes))
         click.echo()
         _print_largest(files.path, rows, columns)
     if files.rejections:
         click.secho(f"\n{counted(len(files.rejections), 'file')} cannot be read:", fg="red", err=True)
         print_briefly(files.rejections, _MOST_LISTED, err=True)
         raise SystemExit(1)
+
+
+def _sizes_of(graph: FoundGraph) -> dict[str, Any]:
+    return {"assumed_sizes": [each._asdict() for each in graph.assumed_sizes]}
 
 
 def _print_largest(path: str, rows: list[dict[str, Any]], columns: Mapping[str, str]) -> None:
@@ -74,7 +97,10 @@ def _print_largest(path: str, rows: list[dict[str, Any]], columns: Mapping[str, 
     if len(rows) > len(shown):
         click.echo(f"and {len(rows) - len(shown):,} more; --json lists them all")
     if rows:
-        command = shlex.join(["graphlake", str(click.get_current_context().info_name), rows[0]["path"]])
+        dims = (
+            f"--dim={each['name']}={each['size']}" for each in rows[0]["assumed_sizes"] if each["origin"] == "given"
+        )
+        command = shlex.join(["graphlake", str(click.get_current_context().info_name), rows[0]["path"], *dims])
         click.echo(f"\nFor the first in detail:\n  {printable(command)}")
 
 

@@ -18,7 +18,7 @@ _LISTED = {"FLOPs": "flops", "Loops once": "flops_loops_once", "Unknown": "num_u
 @by_option(type=click.Choice(["line", "module"]), help="What to add the cost up by.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every line or module.")
 @place_options
-def cost(name: str, by: "Grouping", as_json: bool, **place: Any) -> None:
+def cost(name: str, by: "Grouping", as_json: bool, **options: Any) -> None:
     """Show what one step of a program costs: its FLOPs, its bytes and its collectives.
 
     GRAPH is a file, or the id of a program in the lake. Given a folder, this lists its programs, dearest first.
@@ -32,10 +32,12 @@ def cost(name: str, by: "Grouping", as_json: bool, **place: Any) -> None:
     from graphlake.tables.blame import short_paths_in
     from graphlake.tables.step_cost import COST_QUESTION, step_cost_in
 
-    graph = Place(**place).graphs(name, COST_QUESTION)
+    place = Place(**options)
+    graph = place.graphs(name, COST_QUESTION)
     if not isinstance(graph, FoundGraph):
-        print_list(graph, GRAPH_COSTS, flops_to_rank_by, _LISTED, as_json)
+        print_list(place, graph, GRAPH_COSTS, flops_to_rank_by, _LISTED, as_json)
         return
+    place.require_dims(graph.assumed_sizes)
     graph.require_current(GRAPH_COSTS)
     with graph.open() as reader:
         step, short = step_cost_in(reader, graph.key.graph_id, by), short_paths_in(reader, graph.key.graph_id)

@@ -51,6 +51,7 @@ def diff(
     if len(names) != (1 if since else 2):
         raise click.UsageError("Give OLD and NEW, or else one graph and --since SNAPSHOT.")
 
+    from graphlake.cli.answers import identity_of
     from graphlake.cli.diff_text import excesses, print_comparison
     from graphlake.cli.graph_argument import Place
     from graphlake.cli.terminal import print_warnings
@@ -58,6 +59,7 @@ def diff(
 
     place = Place(**options)
     graphs = [place.one_graph(name, DIFF_QUESTION) for name in names]
+    place.require_dims(size for graph in graphs for size in graph.assumed_sizes)
     print_warnings(dict.fromkeys(warning for graph in graphs for warning in graph.origin.source_warnings))
     if since:
         # The file is expected to have changed since then, so the snapshot's warnings would say nothing.
@@ -70,7 +72,7 @@ def diff(
     if limit is not None and new.origin.source_state == "changed" and not place.snapshot:
         failures.append("The lake has only an earlier version of the new program, so the limit cannot be checked.")
     if as_json:
-        named = {"old": old.key._asdict() | asdict(old.origin), "new": new.key._asdict() | asdict(new.origin)}
+        named = {"old": identity_of(old), "new": identity_of(new)}
         click.echo(json.dumps(named | _as_json(comparison) | {"failures": failures}, indent=2))
     else:
         print_comparison(old.name, new.name, comparison)

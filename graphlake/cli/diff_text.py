@@ -41,6 +41,8 @@ def excesses(comparison: Comparison, limit: Fraction) -> list[str]:
     ]
     if (comparison.comparable_flops.old is None) != (comparison.comparable_flops.new is None):
         sentences.append("The FLOPs of one program are unknown, so they may have grown by more than the limit.")
+    if sizes := ", ".join(map(str, comparison.sizes_left_out)):
+        sentences.append(f"Only the old program was read with {sizes}, so the limit cannot be checked. Give --dim.")
     return sentences
 
 

@@ -67,6 +67,7 @@ def explain(
     from graphlake.cli.graph_argument import Place
     from graphlake.cli.terminal import print_warnings
     from graphlake.graph.drawing import as_dot, as_svg
+    from graphlake.ir.assumed_sizes import sentences_on
     from graphlake.ir.explanation import explain_node, explain_without
     from graphlake.ir.illustration import illustrate
     from graphlake.ir.pruned_tables import REMOVED_NODES
@@ -75,6 +76,7 @@ def explain(
 
     place = Place(**options)
     found = place.one_graph(name, PRUNING_QUESTION)
+    place.require_dims(found.assumed_sizes)
     for path, kind in ((svg, SVG), (dot, DOT)):
         if path is not None and path != _STDOUT:
             require_outside_tables(found.state or place.state_if_any(), path)
@@ -92,4 +94,4 @@ def explain(
         elif path is not None:
             Path(path).write_text(render(illustrate(graph, explanation)), encoding="utf-8")
     if _STDOUT not in (svg, dot):
-        click.echo("\n".join([printable(found.name), *explanation.lines]))
+        click.echo("\n".join([printable(found.name), *explanation.lines, *sentences_on(found.assumed_sizes)]))

@@ -1,10 +1,12 @@
 """The graph that a command is asked about: an id in a lake, or a path."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from graphlake.engine.registry import Registry
 from graphlake.errors import GraphlakeError
+from graphlake.ir.assumed_sizes import DIMS, AssumedSize, unused_dims
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.snapshots import lake_to_read
 from graphlake.lake.state import LakeState
@@ -17,13 +19,14 @@ from graphlake.storage import absolute
 
 @dataclass(frozen=True)
 class Place:
-    """The options that say where to look for a graph."""
+    """The options that say where to look for a graph, and at which sizes to read it."""
 
     lake: str
     snapshot: str | None = None
     collection: str | None = None
     split: str | None = None
     plugins: tuple[str, ...] = ()
+    dims: Mapping[str, int] = field(default_factory=dict)
 
     def one_graph(self, name: str, question: Question) -> FoundGraph:
         """Find the graph that a user names. Raises GraphlakeError unless that is exactly one."""
@@ -41,8 +44,19 @@ class Place:
         is_a_file = source == absolute(name) and file_at(source)
         if not is_a_file and (state := self.state_if_any()) and (index := GraphIndex.of(state, question)).has(name):
             return index.find(name, None, None)
-        files = GraphFiles(name, source, self.registry, question)
+        files = GraphFiles(name, source, self.registry, question, {DIMS: self.dims})
         return files.only or files
+
+    def require_dims(self, sizes: Iterable[AssumedSize]) -> None:
+        """Raise GraphlakeError unless the graphs that have these assumed sizes are at the sizes of `--dim`."""
+        sizes = list(sizes)
+        if complaint := unused_dims(self.dims, sizes):
+            raise GraphlakeError(complaint)
+        if other := next((each for each in sizes if self.dims.get(each.name, each.size) != each.size), None):
+            raise GraphlakeError(
+                f"The lake holds the program with {other}. For another size, name its file in place of its id, "
+                "or give --dim to graphlake run."
+            )
 
     def in_lake(self, name: str, question: Question) -> FoundGraph:
         state = LakeState.of_one_moment(lake_to_read(self.lake, self.snapshot))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @by_option(type=click.Choice(["line", "module", "role"]), help="What to add the peak up by.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every buffer that is alive at the peak.")
 @place_options
-def memory(name: str, by: "Grouping", as_json: bool, **place: Any) -> None:
+def memory(name: str, by: "Grouping", as_json: bool, **options: Any) -> None:
     """Show a graph's peak memory, and which buffers and source lines hold it.
 
     GRAPH is a file, or the id of a graph in the lake. Given a folder, this lists its graphs, largest first.
@@ -31,10 +31,14 @@ def memory(name: str, by: "Grouping", as_json: bool, **place: Any) -> None:
     from graphlake.tables.peak import PEAK_QUESTION, peak_in
     from graphlake.tables.peak_notes import notes_on
 
-    graph = Place(**place).graphs(name, PEAK_QUESTION)
+    place = Place(**options)
+    graph = place.graphs(name, PEAK_QUESTION)
     if not isinstance(graph, FoundGraph):
-        print_list(graph, GRAPH_MEMORY, lambda row: row["peak_bytes"], {"Peak": "peak_bytes", "Kind": "kind"}, as_json)
+        print_list(
+            place, graph, GRAPH_MEMORY, lambda row: row["peak_bytes"], {"Peak": "peak_bytes", "Kind": "kind"}, as_json
+        )
         return
+    place.require_dims(graph.assumed_sizes)
     graph.require_current(*MEMORY_TABLES)
     with graph.open() as reader:
         peak, short = peak_in(reader, graph.key.graph_id, by), short_paths_in(reader, graph.key.graph_id)

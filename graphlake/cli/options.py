@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ import click
 
 from graphlake.lake.splits import ALL_SPLITS
 from graphlake.storage import is_url
+from graphlake.util.text import is_unicode
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -26,6 +28,18 @@ class PathOrUrl(click.Path):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value if is_url(str(value)) else super().convert(value, param, ctx)
+
+
+def _sizes_in(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> dict[str, int]:
+    """Read each `NAME=N` of `--dim`."""
+    sizes: dict[str, int] = {}
+    for each in typed:
+        found = re.fullmatch(r"([^=]+?)\s*=\s*([0-9]{1,18})", each.strip())
+        if not found or not is_unicode(each):
+            raise click.BadParameter(f"{each!r} is not a name and a size, such as batch=8. Repeat --dim for each size.")
+        if sizes.setdefault(found[1], int(found[2])) != int(found[2]):
+            raise click.BadParameter(f"{found[1]} is given two sizes.")
+    return sizes
 
 
 lake_option = click.option(
@@ -63,11 +77,13 @@ collections_option = partial(
 )
 graph_collection_option = partial(click.option, "--collection", help="Where several graphs have this id.")
 split_option = click.option("--split", type=click.Choice(ALL_SPLITS), help="Likewise.")
+dims_option = partial(click.option, "--dim", "dims", metavar="NAME=N", multiple=True, callback=_sizes_in)
 by_option = partial(click.option, "--by", default="line", show_default=True)
 
 
 def place_options(command: Command) -> Command:
-    """Add the options that say where a graph is. They are the fields of `graph_argument.Place`."""
-    for option in (plugins_option, snapshot_option, lake_option, split_option, graph_collection_option()):
+    """Add the options that say where a graph is, and at which sizes. They are the fields of `graph_argument.Place`."""
+    dims = dims_option(help="A symbolic size of an ONNX model. May be repeated.  [default: 1]")
+    for option in (dims, plugins_option, snapshot_option, lake_option, split_option, graph_collection_option()):
         command = option(command)
     return command

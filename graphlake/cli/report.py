@@ -31,6 +31,8 @@ def report(out: str, name: str | None, **options: Any) -> None:
     place, out = Place(**options), absolute(out)
     if name is None and (place.collection or place.split):
         raise click.UsageError("--collection and --split choose among graphs with one id, so they need --graph.")
+    if name is None and place.dims:
+        raise click.UsageError("--dim sets a size of one graph, so it needs --graph. For a lake, use graphlake run.")
     registry = place.registry
     graph = None if name is None else place.one_graph(name, page_question(registry))
     state = graph.state if graph else LakeState.of_one_moment(lake_to_read(place.lake, place.snapshot))
@@ -39,6 +41,7 @@ def report(out: str, name: str | None, **options: Any) -> None:
     require_replaceable(native(out), PAGE)
     require_extra("report", "plotly")
     if graph:
+        place.require_dims(graph.assumed_sizes)
         print_warnings(graph.origin.source_warnings)
         save_page(graph_page(graph), out)
     elif state:

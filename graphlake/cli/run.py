@@ -4,7 +4,14 @@ import os
 
 import click
 
-from graphlake.cli.options import collections_option, lake_option, plugins_option, scheduler_option, workers_option
+from graphlake.cli.options import (
+    collections_option,
+    dims_option,
+    lake_option,
+    plugins_option,
+    scheduler_option,
+    workers_option,
+)
 from graphlake.lake.splits import SPLITS
 
 
@@ -30,6 +37,7 @@ from graphlake.lake.splits import SPLITS
     help="What pruning does with inputs that nothing needs. Remembered.  [default: remove]",
 )
 @click.option("--folds", type=click.IntRange(2), metavar="N", help="Cross-validation folds. Remembered.  [default: 5]")
+@dims_option(help="A symbolic size of ONNX models. May be repeated. Remembered.  [default: 1]")
 def run(
     sources: tuple[str, ...],
     lake: str,
@@ -68,7 +76,7 @@ def run(
         sources=sources,
         with_remembered=not sources,
         split=split,
-        options={name: value for name, value in options.items() if value is not None},
+        options={name: value for name, value in options.items() if value not in (None, {})},
         allow_delete=allow_delete,
         only=collections,
     )

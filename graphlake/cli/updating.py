@@ -7,6 +7,7 @@ from itertools import chain
 import click
 from rich.filesize import decimal
 
+from graphlake.cli.layout import print_sentences
 from graphlake.cli.next_steps import print_next_steps
 from graphlake.cli.terminal import Terminal, print_briefly
 from graphlake.engine.changes import Changes
@@ -18,6 +19,7 @@ from graphlake.engine.session import Session, open_session
 from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers
 from graphlake.errors import GraphlakeError
+from graphlake.ir.assumed_sizes import DIMS, assumed_sizes_of, sentences_on, unused_dims
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import Rejection
@@ -50,6 +52,9 @@ def update_and_report(
         update_plan.require_wanted_collections()
         updated, failures = _materialize(session)
         overview = overview_of(update_plan.state, registry)
+        dims = request.options.get(DIMS, {})
+        collections = update_plan.state.collections if dims else updated
+        sizes = [size for collection in collections for size in assumed_sizes_of(update_plan.state, collection)]
 
     took = f"in {time.monotonic() - started:.1f} s."
     lag_errors = _report_lag(overview, update_plan, terminal, is_explained=bool(failures))
@@ -64,6 +69,9 @@ def update_and_report(
         click.echo(_describe(session.changes, update_plan.num_moved))
     if overview.source_files and (updated or not failures):
         _print_summary(update_plan.state, registry, overview)
+        print_sentences(sentences_on(sizes))
+        if complaint := unused_dims(dims, sizes):
+            terminal.warn(complaint)
         if updated and not request.drop_rows:
             print_next_steps(update_plan.state, registry, overview, updated)
     rejections = [

@@ -104,7 +104,7 @@ class Planner:
         return build
 
     def options_of(self, stage: Stage) -> dict[str, object]:
-        return {name: self._options.get(name, default) for name, default in stage.options.items()}
+        return stage.options_among(self._options)
 
     def lag_of(self, table: Table) -> Lag | None:
         return lag_of(self.state, self.stage_graph, self.collection, table.name)

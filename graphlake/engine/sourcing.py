@@ -78,7 +78,7 @@ def plan_sources(planning: Planning) -> list[Shard]:
     records = {(record.split, record.name): record for record in previous.shards} if previous else {}
     every_table = [table for manifest in state.manifests(collection).values() for table in manifest.tables]
     published = {(shard.split, shard.name): shard for shard in state.shards(collection, every_table)}
-    is_current = previous is not None and stage.made(previous)
+    is_current = previous is not None and stage.made(previous) and previous.options == planning.options
     shards = []
     for (split, name), files in groups.items():
         # The rows of a file that has just got a new id are in the shard of its former one.

@@ -144,6 +144,10 @@ class Stage:
     def all_checks(self) -> list[Check]:
         return [*(unique_key(table) for table in self.public_tables), *self.checks]
 
+    def options_among(self, given: Mapping[str, object]) -> dict[str, object]:
+        """Return the options that the stage depends on, each as it is given or else with its default."""
+        return {name: given.get(name, default) for name, default in self.options.items()}
+
     def fingerprint(self, collection: str, shard: Shard, options: Mapping[str, object]) -> str:
         version = (self.version, self.code.digest) if self.code.digest else self.version
         return digest_of(self.name, version, options, collection, shard.split, shard.name, shard.identity)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 from graphlake.engine.observer import Observer
 from graphlake.engine.planner import Planner
@@ -34,7 +35,7 @@ class Update:
     """Also look at the sources of earlier runs."""
     split: str | None = None
     """For files of `sources` whose folder names none."""
-    options: Mapping[str, object] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
     """Changes to the options that the lake remembers."""
     allow_delete: bool = False
     """Remove the graphs whose source files are missing."""
@@ -85,7 +86,7 @@ class UpdatePlan:
             require_choice("An option", name, sorted({name for stage in registry.stages for name in stage.options}))
         for name in request.only:
             require_choice("A collection", name, registry.collections)
-        self.options = {**stored.options, **request.options}
+        self.options = stored.options_after(request.options)
         self._named = [_source(absolute(path), request.split, stored.sources) for path in request.sources]
         self._others = [old for old in self._remembered if not any(_replaces(new, old) for new in self._named)]
         self._planners: dict[str, Planner] = {}

@@ -1,7 +1,7 @@
 """Checking a lake against its manifests and its sources. The caller holds the lock."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -109,13 +109,15 @@ def _compare_with_sources(update_plan: UpdatePlan, collection: str, workers: Wor
             if file.version != version or not file.blob.file:
                 verdict.not_compared.append(f"{file.path}: its rows are those of an earlier version of it")
             elif file.graph_id in notes.pending or not its_format.made(manifest):
-                verdict.not_compared.append(f"{file.path}: its rows are those of an earlier release")
+                verdict.not_compared.append(
+                    f"{file.path}: its rows are those of an earlier release, or of other options"
+                )
             else:
                 files.append(file)
         shard = stored.get((split, record.name))
         if files and shard and faults.keys().isdisjoint(file.path for file in shard.files.values()):
             calls[split, record.name] = (shard, files), shard.size
-    compare = partial(_compare, its_format, collection)
+    compare = partial(_compare, its_format, collection, manifest.options)
     results = dict(zip(calls, workers.map(f"{collection}: verify", compare, list(calls.values())), strict=True))
     for result in results.values():
         verdict.problems += result.problems
@@ -128,10 +130,13 @@ def _compare_with_sources(update_plan: UpdatePlan, collection: str, workers: Wor
         update_plan.state.save(collection, its_format.name, msgspec.structs.replace(manifest, shards=shards))
 
 
-def _compare(its_format: Format, collection: str, shard: StoredShard, files: list[SourceFile]) -> Verdict:
+def _compare(
+    its_format: Format, collection: str, options: Mapping[str, object], shard: StoredShard, files: list[SourceFile]
+) -> Verdict:
     verdict = Verdict()
     with ShardReader(shard.paths) as stored:
-        task = Task(its_format, collection, shard.split, {}, None, stored, RowsInMemory(), its_format.holds(collection))
+        holds = its_format.holds(collection)
+        task = Task(its_format, collection, shard.split, options, None, stored, RowsInMemory(), holds)
         file_ids, graph_ids = {file.graph_id for file in files}, stored.read(its_format.graphs)["graph_id"].to_pylist()
         graphs = Counter(its_format.file_of(graph_id, file_ids) for graph_id in graph_ids)
         for file, reader in its_format.readers_of(task, files).items():

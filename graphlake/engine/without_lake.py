@@ -1,6 +1,6 @@
 """Building the tables of one source file in memory, with the stages that a run would use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from graphlake.engine.registry import Registry
 from graphlake.engine.stage import Stage, Task
@@ -11,11 +11,11 @@ from graphlake.sources.catalog import SourceFile
 
 
 def tables_of(
-    registry: Registry, collection: str, file: SourceFile, tables: Sequence[Table]
+    registry: Registry, collection: str, file: SourceFile, tables: Sequence[Table], options: Mapping[str, object]
 ) -> tuple[ShardReader, list[str]]:
-    """Return a reader of a file's rows in these tables, and the warnings on the file. Options have their defaults.
+    """Return a reader of a file's rows in these tables, and the warnings on the file.
 
-    The tables must be the format's own, or be derived graph by graph.
+    The tables must be the format's own, or be derived graph by graph. An option that is not given has its default.
 
     Raises:
         BadFileError: A run would reject the file.
@@ -29,7 +29,8 @@ def tables_of(
     rows = RowsInMemory(needed)
 
     def task_of(stage: Stage) -> Task:
-        return Task(stage, collection, file.split, stage.options, None, rows, rows, its_format.holds(collection))
+        holds = its_format.holds(collection)
+        return Task(stage, collection, file.split, stage.options_among(options), None, rows, rows, holds)
 
     reader = its_format.readers_of(task_of(its_format), [file])[file]
     warnings = reader.read(file)

@@ -17,14 +17,14 @@ class CostLedger:
         self._calls: dict[int, Calls] = {}
 
     def add(
-        self, name: str, arithmetic: Sequence[int | None], sizes: Sequence[int | None], computation: int, calls: Calls
+        self, name: str, arithmetic: Sequence[int | None], accessed: int | None, computation: int, calls: Calls
     ) -> None:
         """Add the next instruction.
 
         Args:
             name: The instruction's name, for errors.
             arithmetic: Its FLOPs, those of them in products, and its transcendentals.
-            sizes: The bytes of each tensor that it reads or writes.
+            accessed: The bytes that it reads and writes.
             computation: The number of the computation that holds it.
             calls: What it calls.
 
@@ -40,13 +40,8 @@ class CostLedger:
             matmul_flops = transcendentals = None
         if calls.computations:
             self._calls[len(self._figures)] = calls._replace(times=times)
-        accessed = None if None in sizes else sum(filter(None, sizes))
-        self._figures.append((flops, matmul_flops, transcendentals, accessed))
+        self._figures.append((flops, matmul_flops, transcendentals, _count(name, accessed)))
         self._computations.append(computation)
-
-    def make_free(self, node: int) -> None:
-        """Say that a node neither computes nor touches memory."""
-        self._figures[node] = 0, 0, 0, 0
 
     def node_costs(self) -> NodeCosts:
         flops, matmul_flops, transcendentals, accessed = zip(*self._figures, strict=True)
@@ -57,7 +52,9 @@ def _count(name: str, given: int | None) -> int | None:
     try:
         count = None if given is None else operator.index(given)
     except TypeError:
-        raise TypeError(f"the FLOPs and the trip count of {name!r} must be integers, not {given!r}") from None
+        raise TypeError(
+            f"the FLOPs, the bytes and the trip count of {name!r} must be integers, not {given!r}"
+        ) from None
     if count is not None and count < 0:
         raise ValueError(f"{name!r} cannot have a count of {count}; give None for one that is unknown")
     return count

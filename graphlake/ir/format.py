@@ -1,38 +1,41 @@
 """A source format from one function that reads a file into a `Program`."""
 
 import posixpath
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, cast
 
 from graphlake.engine.format import FileReader, Format
 from graphlake.engine.plugin_code import PluginCode
 from graphlake.errors import BadFileError, GraphlakeError
+from graphlake.ir.assumed_sizes import ASSUMED_SIZES, DIMS
 from graphlake.ir.checks import INSTRUCTION_CHECKS, graph_checks, implied_program_tables
 from graphlake.ir.costs import NODE_COSTS, implied_cost_tables
 from graphlake.ir.program import Program
 from graphlake.ir.pruned_tables import REMOVED_NODES
 from graphlake.ir.rows import write_graph, write_programs
 from graphlake.ir.tables import EDGES, GRAPHS, INSTRUCTIONS, PROGRAM_TABLES, PROGRAMS
-from graphlake.sources.catalog import SourceFile
+from graphlake.sources.catalog import SourceFile, SourceUnavailableError
 from graphlake.sources.finder import Finder
 from graphlake.util.stand_ins import HEAD_BYTES, refuse_stand_in
 from graphlake.util.user_functions import declaration_of, failure_in
 
-ReadProgram = Callable[[IO[bytes]], Program]
+ReadProgram = Callable[[IO[bytes]], Program] | Callable[[IO[bytes], Mapping[str, int]], Program]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class ProgramFormat(Format):
     """A format whose files each hold one program. Calling it calls the function that reads a file."""
 
-    function: ReadProgram
+    function: Callable[..., Program]
 
-    def __call__(self, file: IO[bytes]) -> Program:
-        return self.function(file)
+    def __call__(self, file: IO[bytes], dims: Mapping[str, int] | None = None) -> Program:
+        return self.function(file, dict(dims or {})) if DIMS in self.options else self.function(file)
 
 
-def program_format(*, suffixes: Sequence[str], version: int = 1) -> Callable[[ReadProgram], ProgramFormat]:
+def program_format(
+    *, suffixes: Sequence[str], version: int = 1, takes_dims: bool = False
+) -> Callable[[ReadProgram], ProgramFormat]:
     """Make a source format of a function that is given a binary file, and returns the `Program` in it.
 
     The function's name is the format's, and its programs go to the collection `<name>-programs`. A file for which the
@@ -42,6 +45,7 @@ def program_format(*, suffixes: Sequence[str], version: int = 1) -> Callable[[Re
         suffixes: The endings of the format's file names, such as `[".steps"]`. Their case does not count.
         version: Raise it when something outside the plugin's file, such as a library, changes the programs.
             A change of the file itself has them read again without that.
+        takes_dims: Whether the function has a second argument: the sizes that were set with `--dim`, by name.
 
     Raises:
         GraphlakeError: The function's name or the suffixes cannot be used.
@@ -59,19 +63,21 @@ def program_format(*, suffixes: Sequence[str], version: int = 1) -> Callable[[Re
         if isinstance(suffixes, str) or not suffixes or not all(map(_is_suffix, suffixes)):
             raise GraphlakeError(f"The format {name}: `suffixes` must be a list such as ['.{name}'], not {suffixes!r}.")
         finder = ProgramFinder(f"{name}-programs", tuple(suffix.lower() for suffix in suffixes))
+        code = PluginCode.of(function)
         return ProgramFormat(
             function=function,
             name=f"{name}_ingest",
             version=version,
-            plugin=plugin,
-            code=PluginCode.of(function),
+            plugin=plugin if code.digest else "",
+            code=code,
+            options={DIMS: {}} if takes_dims else {},
             source=f"{name}_files",
             source_description=description,
             collections={finder.collection: (PROGRAMS,)},
             finder=finder,
             possible_ids=finder.possible_ids,
             reader=ProgramReader,
-            writes=(GRAPHS, EDGES, *PROGRAM_TABLES, NODE_COSTS),
+            writes=(GRAPHS, EDGES, *PROGRAM_TABLES, NODE_COSTS, ASSUMED_SIZES),
             checks=(*graph_checks(INSTRUCTIONS), *INSTRUCTION_CHECKS),
             implied_tables=(implied_program_tables, implied_cost_tables),
             totals={"nodes": (INSTRUCTIONS,), "removed": (REMOVED_NODES,), "edges": (EDGES,)},
@@ -109,16 +115,27 @@ class ProgramReader(FileReader):
             refuse_stand_in(file.read(HEAD_BYTES))
             file.seek(0)
             try:
-                program: Any = stage.function(file)
+                program: Any = stage(file, self.task.options.get(DIMS))
                 if not isinstance(program, Program):
                     raise TypeError(f"it returned {type(program).__name__}, not a graphlake.Program")
                 columns, costs = program.columns(), program.costs()
             except (MemoryError, BadFileError):
                 raise
             except (Exception, SystemExit) as error:
+                if not stage.plugin:
+                    raise _failure_of_built_in(error) from error
                 place, cause = failure_in(stage.function, stage.plugin, error)
                 raise BadFileError(f"{cause} ({place})") from error
         write_programs(self.task.output, {source.graph_id: columns})
         write_graph(self.task.output, source, columns)
         self.task.output.write(NODE_COSTS, costs.columns(source.graph_id))
+        if sizes := [{"graph_id": source.graph_id, **each._asdict()} for each in program.assumed_sizes()]:
+            self.task.output.write(ASSUMED_SIZES, ASSUMED_SIZES.from_records(sizes))
         return []
+
+
+def _failure_of_built_in(error: BaseException) -> BaseException:
+    """A built-in format has no line of the user's to point at, and it opens no file but the source."""
+    if isinstance(error, OSError):
+        return SourceUnavailableError(f"it cannot be read: {error.strerror or error}")
+    return BadFileError(f"it cannot be read as a program: {error or type(error).__name__}")

@@ -1,22 +1,22 @@
 """`Program`, in which a format builds what it has read of a file."""
 
 import operator
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 import pyarrow as pa
 
+from graphlake.ir.assumed_sizes import ORIGINS, AssumedSize, Origin
 from graphlake.ir.cost_ledger import CostLedger
 from graphlake.ir.costs import Calls, NodeCosts
 from graphlake.ir.graphs import ALWAYS, Roles
 from graphlake.ir.rows import ProgramColumns
-from graphlake.ir.shapes import Dims, shape_text, tensor_bytes
+from graphlake.ir.shapes import MAX_SIZE, Dims, shape_text, tensor_bytes
 from graphlake.ir.tables import INPUT_ROLE, INSTRUCTIONS, OPERANDS, TENSORS
+from graphlake.ir.values import Computation, Result, Source, Value, checked_shape, checked_text, described, total_bytes
 from graphlake.lake.parquet import columns_of
 from graphlake.util.arrays import mask_of
 
@@ -24,45 +24,21 @@ MAX_INSTRUCTIONS = 2_000_000
 MAX_USES = 16_000_000
 """Of operands and results together."""
 
-_MAX_SIZE, _MAX_LINE = (1 << 63) - 1, (1 << 31) - 1
 
-Source = tuple[str | os.PathLike[str], int | None]
-"""A file and a line in it."""
+class _Details(TypedDict, total=False):
+    """The keywords that both forms of `Program.op` take."""
 
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Value:
-    """One tensor that an instruction computes. Pass it to later instructions as an operand."""
-
-    program: "Program" = field(repr=False)
-    node_id: int
-    position: int
-    dtype: str | None
-    dims: Dims
-
-
-class Result(NamedTuple):
-    """One of an instruction's several results. A plain tuple does as well."""
-
-    dtype: str | None
-    dims: Dims
-    view_of: Value | None = None
-
-
-@dataclass(eq=False)
-class Computation:
-    """A graph that instructions can call, such as a loop's body. `Program.computation` makes one."""
-
-    name: str
-    number: int
-    inputs: list[int] = field(default_factory=list)
-    outputs: list[Value] = field(default_factory=list)
-    side_effects: list[int] = field(default_factory=list)
-
-    @property
-    def roots(self) -> list[int]:
-        """The nodes that a caller needs."""
-        return list(dict.fromkeys([*(value.node_id for value in self.outputs), *self.side_effects]))
+    side_effect: bool
+    calls: Iterable[Computation]
+    trip_count: int | Sequence[int | None] | None
+    is_conditional: bool
+    op_name: str | None
+    source: Source | None
+    module: str | None
+    flops: int | None
+    matmul_flops: int
+    transcendentals: int
+    bytes_accessed: int | None
 
 
 class Program:
@@ -87,6 +63,7 @@ class Program:
         self._open = [Computation("main", 0)]
         self._finished: set[Computation] = set()
         self._times_named = Counter(["main"])
+        self._assumed_sizes: dict[str, AssumedSize] = {}
 
     def input(
         self,
@@ -95,9 +72,11 @@ class Program:
         dims: Dims,
         *,
         view_of: Value | None = None,
+        op_name: str | None = None,
         source: Source | None = None,
         module: str | None = None,
         role: str = INPUT_ROLE,
+        of_program: bool = False,
     ) -> Value:
         """Add an argument or a weight of the program, or of the computation that is being built.
 
@@ -106,22 +85,40 @@ class Program:
             dtype: The type of its elements.
             dims: The size of each axis.
             view_of: The value whose storage it shares, such as the operand that a caller passes for it.
+            op_name: Its caller's name for it, if that is another, such as `blocks.mlp.up.weight`.
             source: The file and the line that it comes from.
             module: The part of the model that it belongs to, such as `blocks/mlp/up`.
             role: What an input of the program is for, such as `parameter`. `graphlake memory --by role` adds them up.
+            of_program: Whether it is the program's although a computation is being built, as a branch's weight is.
 
         Raises:
             TypeError: An argument is of the wrong kind.
             ValueError: A size is negative, or an input of the program is a view of anything but another.
         """
-        inputs, is_main = self._open[-1].inputs, len(self._open) == 1
-        if is_main and isinstance(view_of, Value) and view_of.node_id not in inputs:
-            raise ValueError(f"the input {name!r} can be a view only of another input")
-        role = _text(f"the role of {name!r}", role)
-        value = self.op(name, "input", [], dtype, dims, view_of=view_of, source=source, module=module, flops=0)
-        self._costs.make_free(value.node_id)
+        around = self._open
+        self._open = around[:1] if of_program else around
+        try:
+            inputs, is_main = self._open[-1].inputs, len(self._open) == 1
+            if is_main and isinstance(view_of, Value) and view_of.node_id not in inputs:
+                raise ValueError(f"the input {name!r} can be a view only of another input")
+            role = checked_text(f"the role of {name!r}", role)
+            value = self.op(
+                name,
+                "input",
+                [],
+                dtype,
+                dims,
+                view_of=view_of,
+                op_name=op_name,
+                source=source,
+                module=module,
+                flops=0,
+                bytes_accessed=0,
+            )
+        finally:
+            self._open = around
         if is_main:
-            self._instructions[-1] |= {"argument": name, "role": role}
+            self._instructions[-1] |= {"argument": op_name or name, "role": role}
         inputs.append(value.node_id)
         return value
 
@@ -135,14 +132,7 @@ class Program:
         dims: Dims = None,
         *,
         view_of: Value | None = None,
-        side_effect: bool = False,
-        calls: Iterable[Computation] = (),
-        trip_count: int | None = 1,
-        source: Source | None = None,
-        module: str | None = None,
-        flops: int | None = None,
-        matmul_flops: int = 0,
-        transcendentals: int = 0,
+        **details: Unpack[_Details],
     ) -> Value: ...
 
     @overload
@@ -153,14 +143,7 @@ class Program:
         operands: Iterable[Value],
         *,
         results: Iterable[Sequence[Any]],
-        side_effect: bool = False,
-        calls: Iterable[Computation] = (),
-        trip_count: int | None = 1,
-        source: Source | None = None,
-        module: str | None = None,
-        flops: int | None = None,
-        matmul_flops: int = 0,
-        transcendentals: int = 0,
+        **details: Unpack[_Details],
     ) -> list[Value]: ...
 
     def op(
@@ -175,12 +158,15 @@ class Program:
         results: Iterable[Sequence[Any]] | None = None,
         side_effect: bool = False,
         calls: Iterable[Computation] = (),
-        trip_count: int | None = 1,
+        trip_count: int | Sequence[int | None] | None = 1,
+        is_conditional: bool = False,
+        op_name: str | None = None,
         source: Source | None = None,
         module: str | None = None,
         flops: int | None = None,
         matmul_flops: int = 0,
         transcendentals: int = 0,
+        bytes_accessed: int | None = None,
     ) -> Value | list[Value]:
         """Add an instruction, and return its result.
 
@@ -196,13 +182,16 @@ class Program:
                 A list of values is then returned.
             side_effect: Whether it must run although nothing uses its result.
             calls: The finished computations that it runs.
-            trip_count: How often it runs each of them, or None if that is unknown.
+            trip_count: How often it runs each of them, or None if that is unknown. A list has a count for each.
+            is_conditional: Whether it runs only one of them. A step then takes the one with the most FLOPs.
+            op_name: The framework's name for it, if that is another. `graphlake explain` takes that name too.
             source: The file and the line that it comes from.
             module: The part of the model that it belongs to, such as `blocks/mlp/up`.
             flops: The arithmetic of one run, without that of the computations that it calls. Without it, the
                 cost of an instruction that calls none is unknown.
             matmul_flops: The part of `flops` that is in products, convolutions and attention.
             transcendentals: Its exponentials, roots and the like, if `flops` leaves them out.
+            bytes_accessed: The bytes that it reads and writes, if those are not all of its operands and results.
 
         Raises:
             TypeError: An argument is of the wrong kind, or a value is another program's.
@@ -211,7 +200,8 @@ class Program:
         if results is not None and (dtype, dims, view_of) != (None, None, None):
             raise TypeError(f"{name!r} has `results`, so give each one's dtype, dims and view_of there")
         given = [Result(dtype, dims, view_of)] if results is None else [Result(*each) for each in results]
-        values = [self._new_value(name, position, result) for position, result in enumerate(given)]
+        node_id = len(self._instructions)
+        values = [Value(self, node_id, position, *checked_shape(name, each)) for position, each in enumerate(given)]
         taken, called = list(operands), list(calls)
         taken += dict.fromkeys(each.view_of for each in given if each.view_of and each.view_of not in taken)
         self._require_own(f"the operands of {name!r}", taken)
@@ -219,19 +209,22 @@ class Program:
             raise ValueError(
                 f"{name!r} can call only this program's computations, after their `with` blocks have ended"
             )
+        times = list(trip_count) if isinstance(trip_count, Sequence) else [trip_count] * len(called)
+        if len(times) != len(called):
+            raise ValueError(f"{name!r} has {len(times)} trip counts for {len(called)} calls")
         has_side_effect = bool(side_effect) or any(each.side_effects for each in called)
 
-        node_id, row = len(self._instructions), _described(name, operation, source, module)
-        shapes = [shape_text(value.dtype, value.dims) for value in values]
-        row["shape"] = shapes[0] if results is None else f"({', '.join(shapes)})"
+        row = described(name, operation, op_name, source, module)
+        shapes = [shape_text(*value.shape) for value in values]
+        row["shape"] = shapes[0] if len(shapes) == 1 else f"({', '.join(shapes)})"
         row |= {"node_id": node_id, "computation": self._open[-1].name, "has_side_effect": has_side_effect}
         touched = [] if called or _only_renames(given, flops, side_effect) else [*taken, *values]
         self._costs.add(
             name,
             (0 if flops is None and called else flops, matmul_flops, transcendentals),
-            [tensor_bytes(each.dtype, each.dims) for each in touched],
+            total_bytes(touched) if bytes_accessed is None else bytes_accessed,
             self._open[-1].number,
-            Calls([each.number for each in called], [trip_count] * len(called)),
+            Calls([each.number for each in called], times, bool(is_conditional)),
         )
         self._instructions.append(row)
         self._add_uses(node_id, "operand", [(value.node_id, value.position) for value in taken])
@@ -254,6 +247,22 @@ class Program:
         self._require_own("the outputs", values)
         self._open[-1].outputs += values
 
+    def assume(self, name: str, size: int, origin: Origin) -> None:
+        """Record the value that was taken for a size which the file leaves open. Every answer then states it.
+
+        Args:
+            name: The size's name, such as `batch`.
+            size: The value that the instructions' dims are for.
+            origin: `given` if it comes from `--dim`, `example` if it is the file's example, or else `default`.
+
+        Raises:
+            TypeError: An argument is of the wrong kind.
+            ValueError: The size is negative, or the origin is unknown.
+        """
+        if origin not in ORIGINS or not 0 <= operator.index(size) <= MAX_SIZE:
+            raise ValueError(f"{name!r} needs a size from 0 up, and one of the origins {', '.join(ORIGINS)}")
+        self._assumed_sizes[name] = AssumedSize(checked_text("a size's name", name), operator.index(size), origin)
+
     @contextmanager
     def computation(self, name: str) -> Iterator[Computation]:
         """Build a graph that later instructions can call. It holds all that is added within the `with` block.
@@ -266,7 +275,7 @@ class Program:
                 program.output(program.op("y", "tanh", [x], "f32", [8]))
             z = program.op("z", "if", [flag], "f32", [8], calls=[branch])
         """
-        self._times_named[_text("a computation's name", name)] += 1
+        self._times_named[checked_text("a computation's name", name)] += 1
         times = self._times_named[name]
         self._open.append(Computation(name if times == 1 else f"{name} ({times})", self._times_named.total() - 1))
         yield self._open[-1]
@@ -295,6 +304,10 @@ class Program:
         """Return what the instructions say of their cost."""
         return self._costs.node_costs()
 
+    def assumed_sizes(self) -> list[AssumedSize]:
+        """Return what `assume` has recorded."""
+        return list(self._assumed_sizes.values())
+
     def _roles(self, main: Computation) -> Roles:
         """A called computation's side effects need no role, since its callers have an edge to each."""
         size = len(self._instructions)
@@ -307,16 +320,6 @@ class Program:
         outputs = [value.node_id for value in main.outputs]
         nodes = {"output": outputs, "side_effect": main.side_effects, "input": inputs}
         return Roles.of({role: mask_of(np.array(ids, int), size) for role, ids in nodes.items()}, root_of_node)
-
-    def _new_value(self, name: str, position: int, result: Result) -> Value:
-        dtype = None if result.dtype is None else _text(f"the dtype of {name!r}", result.dtype)
-        try:
-            dims = None if result.dims is None else tuple(n if n is None else operator.index(n) for n in result.dims)
-        except TypeError:
-            raise TypeError(f"the dims of {name!r} must be a list of integers and Nones, not {result.dims!r}") from None
-        if not all(size is None or 0 <= size <= _MAX_SIZE for size in dims or ()):
-            raise ValueError(f"{name!r} cannot have the dims {result.dims!r}; give None for a size that is unknown")
-        return Value(self, len(self._instructions), position, dtype, dims)
 
     def _add_uses(self, node_id: int, kind: str, used: list[tuple[int, int | None]]) -> None:
         self._uses += [
@@ -341,28 +344,7 @@ def _only_renames(results: list[Result], flops: int | None, side_effect: bool) -
     return flops == 0 and not side_effect and all(result.view_of for result in results)
 
 
-def _described(name: str, operation: str, source: Source | None, module: str | None) -> dict[str, Any]:
-    row: dict[str, Any] = {"name": _text("an instruction's name", name)}
-    row["operation"] = _text(f"the operation of {name!r}", operation)
-    if module is not None:
-        row["module"] = _text(f"the module of {name!r}", module)
-    if source is not None:
-        if isinstance(source, str) or len(source) != 2:
-            raise TypeError(f"the source of {name!r} must be a pair of a file and a line, not {source!r}")
-        file, line = source
-        if line is not None and not 0 < operator.index(line) <= _MAX_LINE:
-            raise ValueError(f"{name!r} cannot come from line {line}; lines count from 1, and None is an unknown one")
-        row |= {"source_file": _text(f"the source of {name!r}", os.fspath(file)), "source_line": line}
-    return row
-
-
 def _tensor_row(value: Value, base: Value | None) -> dict[str, Any]:
     row = {"node_id": value.node_id, "position": value.position, "dtype": value.dtype, "dims": value.dims}
-    row["bytes"] = tensor_bytes(value.dtype, value.dims)
+    row["bytes"] = tensor_bytes(*value.shape)
     return row if base is None else row | {"base_node_id": base.node_id, "base_position": base.position}
-
-
-def _text(what: str, given: object) -> str:
-    if not isinstance(given, str):
-        raise TypeError(f"{what} must be a str, not {given!r}")
-    return given

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+MAX_SIZE = (1 << 63) - 1
+"""The largest size of an axis."""
 MAX_TENSOR_BYTES = 1 << 40
 """A larger tensor has an unknown size, which keeps every sum within 64 bits."""
 
@@ -13,7 +15,8 @@ Dims = Sequence[int | None] | None
 
 # XLA's names, and those of NumPy and PyTorch, have the bits after the kind: f32, bfloat16, f8e4m3fn, float8_e5m2.
 _SIZED_TYPE = re.compile(r"(?:bf|[cfisu]|b?float|complex|u?int)(\d+)(?:_?e\d+m\d+[a-z0-9]*)?")
-_OTHER_TYPE_BITS = {"pred": 8, "bool": 8, "token": 0}
+# A `scalar` is a Python number, such as a size, which takes none of the tensors' memory.
+_OTHER_TYPE_BITS = {"pred": 8, "bool": 8, "token": 0, "scalar": 0}
 
 
 def tensor_bytes(dtype: str | None, dims: Dims) -> int | None:

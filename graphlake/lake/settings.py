@@ -1,5 +1,6 @@
 """What a lake remembers between runs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -35,3 +36,11 @@ class LakeSettings(msgspec.Struct, frozen=True):
     """The options that were set. Each stage has defaults for its own."""
     tables: list[str] = []
     """The tables that the last run knew of, built or not."""
+
+    def options_after(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the options with some changed. An option with named entries keeps those that a change leaves out."""
+        merged = {
+            name: {**self.options.get(name, {}), **value} if isinstance(value, Mapping) else value
+            for name, value in changes.items()
+        }
+        return self.options | merged

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+from graphlake.ir.assumed_sizes import ASSUMED_SIZES, AssumedSize, assumed_sizes_in
+from graphlake.ir.shard_graphs import rows_of
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
 from graphlake.lake.state import LakeState
@@ -33,6 +36,11 @@ class Question(NamedTuple):
     holds: str | None = None
     """What a collection must hold for its graphs to count, such as `programs`."""
 
+    @property
+    def all_tables(self) -> list[Table]:
+        """The tables to open. Every answer says which sizes were assumed."""
+        return [*self.listings, *self.tables, ASSUMED_SIZES]
+
 
 @dataclass(frozen=True)
 class FoundGraph:
@@ -49,6 +57,12 @@ class FoundGraph:
     """Gives a reader of the question's tables, which may have other graphs' rows too."""
     state: LakeState | None = None
     """None if it is read straight from its file."""
+
+    @cached_property
+    def assumed_sizes(self) -> list[AssumedSize]:
+        """The values that were taken for the sizes that its file leaves open."""
+        with self.open() as reader:
+            return assumed_sizes_in(rows_of(reader, ASSUMED_SIZES, self.key.graph_id))
 
     def require_current(self, *tables: Table) -> None:
         """Raise LakeChangedError if one of the tables lags in the graph's collection."""

@@ -2,15 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from graphlake.errors import GraphlakeError
+from graphlake.ir.shard_graphs import rows_of
+from graphlake.ir.tables import INSTRUCTIONS
 from graphlake.reader.places import Place
 from graphlake.reader.sampling import Population
 from graphlake.reader.shards import Structure
 from graphlake.util.arrays import Array, Floats, Ints
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +71,20 @@ class Graph:
         """int64, (edges, 2): the rows of the consumer and of the producer, so against the flow of data."""
         structure = self._shard.structure()
         return self._own(structure.edge_index, structure.edge_offsets, np.int64)
+
+    @cached_property
+    def instructions(self) -> "pl.DataFrame":
+        """A program's rows of `instructions`, one for each of `node_ids`. Any other graph raises GraphlakeError."""
+        import polars as pl  # Datasets of TPU graphs do without it, and it is slow to import.
+
+        with self._shard.stored.open(INSTRUCTIONS) as reader:
+            rows = rows_of(reader, INSTRUCTIONS, self.graph_id)
+        if not rows.num_rows:
+            raise GraphlakeError(
+                f"{self.graph_id} has no instructions here. Only programs have them, and in a graph_table they come "
+                "with reads=['instructions']."
+            )
+        return pl.DataFrame(rows.take(self.node_ids).cast(INSTRUCTIONS.schema))
 
     @cached_property
     def node_config_ids(self) -> Ints:
@@ -144,8 +164,8 @@ class Graph:
     def _with_features(self) -> Structure:
         if not self._shard.recipe.has_features:
             raise GraphlakeError(
-                f"The graphs of {self.collection} are not HLO, so they have no node_feat and no node_opcode. The table "
-                "`instructions` has their operations. A graph_table with reads=['nodes'] is built for HLO alone."
+                f"The graphs of {self.collection} are not HLO, so they have no node_feat and no node_opcode. "
+                "`graph.instructions` has their operations. A graph_table with reads=['nodes'] is built for HLO alone."
             )
         return self._shard.structure()
 

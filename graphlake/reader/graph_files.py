@@ -1,7 +1,7 @@
 """Reading graphs straight from the files at a path. No lake is needed, and nothing is written."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from itertools import chain, islice
 
@@ -41,12 +41,16 @@ class GraphFiles:
     Args:
         path: As the user typed it.
         source: What `source_of` gave for it.
+        options: The options of a run that are not to have their defaults.
 
     Raises:
         GraphlakeError: The source holds no file that graphlake reads.
     """
 
-    def __init__(self, path: str, source: str, registry: Registry, question: Question) -> None:
+    def __init__(
+        self, path: str, source: str, registry: Registry, question: Question, options: Mapping[str, object]
+    ) -> None:
+        self._options = options
         self.path, self._whole, self._registry, self._question = path, absolute(path), registry, question
         self._is_folder = not file_at(source)
         finders = [each.finder for each in registry.formats]
@@ -87,7 +91,7 @@ class GraphFiles:
         if question.holds and question.holds not in holds:
             return
         try:
-            rows, warnings = tables_of(self._registry, collection, file, [*question.listings, *question.tables])
+            rows, warnings = tables_of(self._registry, collection, file, question.all_tables, self._options)
         except (BadFileError, MemoryError) as error:
             self.rejections.append(f"{self._shown(file.path)}: {str(error) or 'it does not fit in memory'}")
             return

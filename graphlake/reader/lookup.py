@@ -41,7 +41,7 @@ class GraphIndex:
         shards: dict[GraphKey, StoredShard] = {}
         collections = state.collections_holding(question.holds) if question.holds else state.collections
         for collection in in_usual_order(collections):
-            stored = state.shards(collection, [table.name for table in (*question.listings, *question.tables)])
+            stored = state.shards(collection, [table.name for table in question.all_tables])
             for shard in sorted(stored, key=lambda shard: ALL_SPLITS.index(shard.split)):
                 if listing := next((table for table in question.listings if table.name in shard.files), None):
                     with shard.open(listing, by_size=True) as reader:
@@ -105,13 +105,14 @@ class GraphIndex:
 
 
 def find_node(graph: PrunedGraph, wanted: str) -> int:
-    """By its number, or by its name, with or without the `%` of HLO text."""
+    """Find a node by its number, by its name with or without the `%` of HLO text, or else by its `op_name`."""
     if wanted.isdecimal():
         return int(wanted)
     if not graph.labels:
         raise GraphlakeError(f"There is no node {wanted}: this graph's nodes have numbers, but no names.")
     names, name = [label.name for label in graph.labels], wanted.removeprefix("%")
     nodes = [node for node, each in enumerate(names) if each == name]
+    nodes = nodes or [node for node, label in enumerate(graph.labels) if label.op_name == wanted]
     if len(nodes) == 1:
         return nodes[0]
     fault = f"{len(nodes):,} instructions are named {name}" if nodes else f"No instruction is named {name}"

@@ -81,8 +81,8 @@ class Origins:
         warnings = [warning] if warning else []
         if key in self._pending and version == file.version:
             warnings.append(
-                f"An earlier release, or an earlier version of its plugin, read {path}, so the answer may be wrong. "
-                "A run that can read the file corrects it."
+                f"An earlier release, an earlier version of its plugin or a run with other options read {path}, so the "
+                "answer may be wrong. A run that can read the file corrects it."
             )
         for copy in copies:
             if self._compare(replace(file, path=copy), version)[0] == "changed":

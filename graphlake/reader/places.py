@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphlake.hlo.tables import LAYOUT_CHOICES, LAYOUT_CONFIGS, TILE_CONFIGS
-from graphlake.ir.tables import GRAPHS
+from graphlake.ir.tables import GRAPHS, INSTRUCTIONS
 from graphlake.lake.state import LakeState
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.shards import Derivation, Origin, Recipe, ShardLoader
@@ -38,8 +38,9 @@ def places_of(
         tables = [table.name for table in recipe.tables]
         state.require_current(collection, tables)
         derivation = Derivation.of(state, collection, recipe.tables)
-        # These are published with `graphs`, unless the collection has no configs.
-        for stored in state.shards(collection, [*tables, LAYOUT_CHOICES.name, LAYOUT_CONFIGS.name, TILE_CONFIGS.name]):
+        # These are published with `graphs`, if the collection has configs or programs.
+        optional = [table.name for table in (LAYOUT_CHOICES, LAYOUT_CONFIGS, TILE_CONFIGS, INSTRUCTIONS)]
+        for stored in state.shards(collection, [*tables, *optional]):
             if stored.split in splits:
                 origin = Origin(state.lake, collection, state.contents(collection, stored))
                 places += places_in(ShardLoader(collection, stored, recipe, cache, origin, derivation))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from graphlake.engine.registry import Registry
 from graphlake.hlo.collections import config_kind
+from graphlake.ir.assumed_sizes import sentences_on
 from graphlake.ir.buffers import GRAPH_MEMORY, MEMORY_TABLES
 from graphlake.ir.pruned_tables import REMOVED_NODES
 from graphlake.ir.shard_graphs import rows_of
@@ -35,6 +36,7 @@ def graph_page(found: FoundGraph) -> Page:
     """Make the page of a graph that was found for `page_question`."""
     (collection, split, graph_id), holds = found.key, found.holds
     summary = Section(graph_id)
+    summary.warnings += sentences_on(found.assumed_sizes)
     sections: list[Section] = []
     with found.open() as reader:
         if reader.num_rows(GRAPHS):

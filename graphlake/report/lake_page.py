@@ -11,6 +11,7 @@ import pyarrow as pa
 from graphlake.engine.planner import Lag, lag_of
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
+from graphlake.ir.assumed_sizes import assumed_sizes_of, sentences_on
 from graphlake.ir.buffers import GRAPH_MEMORY
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
@@ -87,6 +88,7 @@ class _Collection:
 
     def section(self) -> Section:
         section = Section(self.name, _facts(self.totals))
+        section.warnings += sentences_on(assumed_sizes_of(self._state, self.name))
         section.charts += self._plots()
         for feature_set, title in _FEATURE_SETS.items():
             section.charts += self._features(feature_set, title)

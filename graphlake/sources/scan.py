@@ -15,7 +15,7 @@ from graphlake.sources.archives import ArchiveListing, list_archive
 from graphlake.sources.blob import Blob
 from graphlake.sources.catalog import Rejection, SourceFile
 from graphlake.sources.finder import BeforeReading, Finder, Search, is_junk
-from graphlake.sources.skipping import MODEL_KINDS, packed_suffixes, skip_warnings
+from graphlake.sources.skipping import UNREAD_MODELS, packed_suffixes, skip_warnings
 from graphlake.storage import is_under, storage_for
 from graphlake.storage.base import FileInfo
 from graphlake.util.digest import digest_of
@@ -160,9 +160,9 @@ class Scan:
         self.skipped |= {path: why for path, why in search.explained.items() if why}
         self.superseded |= {path for path, why in search.explained.items() if not why} - found
         for path in search.blobs.keys() - found - search.explained.keys():
-            kind = next((kind for ending, kind in MODEL_KINDS.items() if path.lower().endswith(ending)), None)
-            if kind and not any(finder.claims(path) for finder in self._finders):
-                self.skipped[path] = f"it looks like {kind}, which graphlake does not read"
+            cause = next((cause for ending, cause in UNREAD_MODELS.items() if path.lower().endswith(ending)), None)
+            if cause and not any(finder.claims(path) for finder in self._finders):
+                self.skipped[path] = cause
 
     def _role_of(self, folder: str) -> tuple[Hashable, ...]:
         return tuple(finder.role_of(folder) for finder in self._finders)

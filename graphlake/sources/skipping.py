@@ -18,14 +18,16 @@ _UNPACKERS = {
 }
 _ARCHIVES = {suffix: command for suffixes, command in _UNPACKERS.items() for suffix in suffixes.split()}
 _COMPRESSIONS = {".gz": "gunzip {file}", ".bz2": "bunzip2 {file}", ".xz": "unxz {file}", ".zst": "unzstd {file}"}
-MODEL_KINDS = {
-    ".onnx": "an ONNX model",
-    ".pt2": "an exported PyTorch program",
-    ".pt": "a PyTorch model or checkpoint",
-    "/saved_model.pb": "a TensorFlow SavedModel",
-    "/saved_model.pbtxt": "a TensorFlow SavedModel",
+HOW_TO_EXPORT = 'export the module with: torch.export.save(torch.export.export(module, example_args), "model.pt2")'
+_TORCH_MODEL = f"it looks like a PyTorch checkpoint or TorchScript file, which graphlake does not read; {HOW_TO_EXPORT}"
+_SAVED_MODEL = "it looks like a TensorFlow SavedModel, which graphlake does not read"
+UNREAD_MODELS = {
+    ".pt": _TORCH_MODEL,
+    ".pth": _TORCH_MODEL,
+    "/saved_model.pb": _SAVED_MODEL,
+    "/saved_model.pbtxt": _SAVED_MODEL,
 }
-"""What a file looks like, by the end of its path. If no format claims it, it is skipped with a warning."""
+"""By the end of a file's path, the cause for which it is skipped with a warning if no format claims it."""
 _MOST_NAMED_FOR_ONE_CAUSE = 3
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphlake.ir.assumed_sizes import ASSUMED_SIZES, AssumedSize, assumed_sizes_in, sentences_on
 from graphlake.ir.shapes import shape_text
 from graphlake.ir.shard_graphs import rows_of
 from graphlake.ir.short_paths import ShortPaths
@@ -68,11 +69,13 @@ class Side(NamedTuple):
     arguments: Mapping[str, str]
     """The shape of each, by its name."""
     short: ShortPaths
+    assumed_sizes: list[AssumedSize]
 
     @classmethod
     def read(cls, reader: ShardReader, graph_id: str, by: Grouping) -> "Side":
         peak, cost = peak_in(reader, graph_id, by), step_cost_in(reader, graph_id, by)
-        return cls(peak, cost, _arguments_in(reader, graph_id), short_paths_in(reader, graph_id))
+        sizes = assumed_sizes_in(rows_of(reader, ASSUMED_SIZES, graph_id))
+        return cls(peak, cost, _arguments_in(reader, graph_id), short_paths_in(reader, graph_id), sizes)
 
     def shares(self) -> tuple[Counter[str], Counter[str], Counter[str]]:
         """Return the bytes at the peak, the FLOPs and the bytes of collectives, each by label.
@@ -132,10 +135,20 @@ class Comparison:
         return [ChangedArgument(name, old.get(name), new.get(name)) for name in changed]
 
     @property
+    def sizes_left_out(self) -> list[AssumedSize]:
+        """The sizes that were set for the old program, while the new one was read with another value by default."""
+        defaults = {each.name: each.size for each in self.new.assumed_sizes if each.origin == "default"}
+        return [each for each in self.old.assumed_sizes if defaults.get(each.name, each.size) != each.size]
+
+    @property
     def notes(self) -> list[str]:
         """The sentences that say where the comparison is not whole."""
         sides = {"old": self.old, "new": self.new}
-        notes = [f"Of the {which} program: {note}" for which, side in sides.items() for note in side.cost.notes]
+        notes = [
+            f"Of the {which} program: {note}"
+            for which, side in sides.items()
+            for note in (*sentences_on(side.assumed_sizes), *side.cost.notes)
+        ]
         if self.old.peak.kind != self.new.peak.kind:
             which = "old" if self.old.peak.kind == "estimate" else "new"
             notes.append(f"The {which} peak is an estimate and the other is scheduled, so they do not compare well.")

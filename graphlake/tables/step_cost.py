@@ -145,4 +145,8 @@ def _lacks(row: _Row, *columns: str) -> bool:
 def _kind_of(label: NodeLabel) -> str:
     """`custom-call` says nothing, so the framework's name for the op is added."""
     op = (label.op_name or "").rpartition("/")[2].partition("[")[0]
-    return f"{label.operation} ({op})" if op and op != label.operation else label.operation
+    return (
+        f"{label.operation} ({op})"
+        if label.operation == "custom-call" and op not in ("", label.operation)
+        else label.operation
+    )

@@ -21,11 +21,11 @@ def code_digest() -> str:
 
 def reader_digest() -> str:
     """Of all that decides whether a file can be read. What was refused is looked at again when this changes."""
-    return digest_of(code_digest(), isal.__version__, np.__version__, _jaxlib_release())
+    return digest_of(code_digest(), isal.__version__, np.__version__, *map(_release_of, ("jaxlib", "onnx")))
 
 
-def _jaxlib_release() -> str:
-    """It is optional, and too slow to import for its version."""
-    spec = importlib.util.find_spec("jaxlib")
+def _release_of(package: str) -> str:
+    """The package is optional, and too slow to import for its version."""
+    spec = importlib.util.find_spec(package)
     version_file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
     return digest_of(version_file.read_bytes()) if version_file and version_file.is_file() else ""

@@ -23,5 +23,3 @@ MAX_SHARED_NAME = 1000
 """The name of a computation or a source file is cut to this length, since many rows repeat it."""
 MAX_PART_NAME = 150
 """A module's name is cut to this length in a graph's id, which must fit in the name of an exported file."""
-MAX_CONVERSION_SECONDS = 600
-"""For jaxlib to read one text."""

@@ -4,14 +4,13 @@ JAX records a chain of stack frames for an instruction. The innermost is often a
 says little to the person who called that layer.
 """
 
-import re
 from typing import NamedTuple
 
+from graphlake.ir.frames import is_installed
 from graphlake.xla.limits import MAX_SHARED_NAME
 from graphlake.xla.module import Module
 from graphlake.xla.schema import Message, text_in
 
-_INSTALLED = re.compile(r"(?:^|[/\\])(?:(?:site|dist)-packages|lib(?:64)?/python\d\.\d+t?)[/\\]|^<frozen ")
 # MLIR gives an op without a location its place in the text that is being parsed, under this name for the file.
 _THE_TEXT_ITSELF = "-"
 
@@ -30,7 +29,7 @@ class SourceLine(NamedTuple):
     @property
     def is_users(self) -> bool:
         """Whether the file is known, and lies outside the installed packages and Python's own library."""
-        return self.file is not None and not _INSTALLED.search(self.file)
+        return self.file is not None and not is_installed(self.file)
 
 
 def source_lines(module: Module) -> list[SourceLine]:

@@ -1,13 +1,16 @@
 """HLO text and StableHLO, which an installed jaxlib turns into a proto."""
 
+import io
 import re
 
 from graphlake.errors import BadFileError, GraphlakeError, require_extra
+from graphlake.util.isolation import IsolatedFunction, LibraryError
 from graphlake.util.text import printable
 from graphlake.xla.containers import Container, has_hlo_header
-from graphlake.xla.jaxlib_process import JaxlibError, converted
 from graphlake.xla.schema import Message, parse
 from graphlake.xla.text_faults import STRING, fault_of_refused_text, has_entry
+
+proto_of = IsolatedFunction("graphlake.xla.jaxlib_parsers:proto_of")
 
 _GET_A_PROTO = (
     "give a proto, which needs no jaxlib: graphlake.xla.save(lowered_or_compiled, 'name.pb') writes one, "
@@ -52,8 +55,8 @@ def _read_by_jaxlib(text: bytes, container: Container) -> Message:
     except GraphlakeError as error:
         raise BadFileError(f"it is {language}. {error}. Or {_GET_A_PROTO}") from None
     try:
-        return parse("Module", converted(container.value, text))
-    except JaxlibError as error:
+        return parse("Module", proto_of(container.value, io.BytesIO(text)))
+    except LibraryError as error:
         complaint = str(error)
     if fault := fault_of_refused_text(text, container, complaint):
         raise BadFileError(fault)

@@ -7,9 +7,10 @@ import pytest
 
 import graphlake
 from graphlake.errors import BadFileError, GraphlakeError
+from graphlake.util import isolation
 from graphlake.util.release import reader_digest
-from graphlake.xla import jaxlib_process
 from graphlake.xla.containers import Container, language_of
+from graphlake.xla.text import proto_of
 from tests.lakes import build, only_stages, table
 from tests.reference import needs_reference_data
 from tests.xla.modules import XLA_DATA, assert_has_arrays, instruction_columns, module_in, written
@@ -34,9 +35,9 @@ def install_jaxlib(tmp_path, monkeypatch):
             importlib.util, "find_spec", lambda name: importlib.util.spec_from_file_location(name, package)
         )
 
-    jaxlib_process.stop_jaxlib()
+    proto_of.stop()
     yield install
-    jaxlib_process.stop_jaxlib()
+    proto_of.stop()
 
 
 def test_without_the_extra_the_error_says_what_to_do(tmp_path, no_jaxlib):
@@ -83,7 +84,7 @@ def test_a_jaxlib_that_runs_out_of_memory_does_not_blame_the_text(tmp_path, inst
 
 def test_a_jaxlib_that_hangs_is_given_up(tmp_path, install_jaxlib, monkeypatch):
     install_jaxlib("import threading; threading.Event().wait()")
-    monkeypatch.setattr(jaxlib_process, "MAX_CONVERSION_SECONDS", 0.1)
+    monkeypatch.setattr(isolation, "MAX_SECONDS", 0.1)
     with pytest.raises(BadFileError, match="it took over"):
         module_in(written(tmp_path / "a.hlo", HLO))
 

@@ -1,5 +1,6 @@
-"""The life of jaxlib's process. A stand-in for jaxlib runs each text as Python, and answers with its process id."""
+"""The life of a library's process. A stand-in for jaxlib runs each text as Python, and answers with its process id."""
 
+import io
 import multiprocessing
 import os
 import subprocess
@@ -11,8 +12,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from graphlake.xla import jaxlib_process
-from graphlake.xla.jaxlib_process import JaxlibError, converted, stop_jaxlib
+from graphlake.util import isolation
+from graphlake.util.isolation import LibraryError
+from graphlake.xla.text import proto_of
 from tests.lakes import build, graph_ids, only_stages
 from tests.xla.modules import written
 
@@ -29,10 +31,10 @@ STUCK = "import ctypes; ctypes.PyDLL(None).sleep(600)"
 
 @pytest.fixture(autouse=True)
 def new_process(monkeypatch):
-    monkeypatch.setattr(jaxlib_process, "_IDLE_SECONDS", 600)
-    stop_jaxlib()
+    monkeypatch.setattr(isolation, "_IDLE_SECONDS", 600)
+    proto_of.stop()
     yield
-    stop_jaxlib()
+    proto_of.stop()
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def process_for(tmp_path, monkeypatch):
     written(tmp_path / "site/jaxlib/__init__.py", b"")
     written(tmp_path / "site/jaxlib/_hlo.py", STAND_IN)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
-    return lambda text="": int(converted("hlo", text.encode()))
+    return lambda text="": int(proto_of("hlo", io.BytesIO(text.encode())))
 
 
 def comes_true(condition):
@@ -58,13 +60,13 @@ def has_ended(pid):
 
 def test_one_process_outlasts_complaints_and_whatever_it_prints(process_for):
     first = process_for("os.write(1, bytes(200_000)); os.write(2, bytes(200_000))")
-    with pytest.raises(JaxlibError, match="no such opcode"):
+    with pytest.raises(LibraryError, match="no such opcode"):
         process_for("raise ValueError('no such opcode')")
     assert process_for() == first
 
 
 @pytest.mark.parametrize(
-    ("text", "error"), [("os.abort()", JaxlibError), ("raise MemoryError", MemoryError), (STUCK, JaxlibError)]
+    ("text", "error"), [("os.abort()", LibraryError), ("raise MemoryError", MemoryError), (STUCK, LibraryError)]
 )
 def test_a_text_that_ends_the_process_costs_only_itself(process_for, text, error):
     first = process_for()
@@ -80,7 +82,7 @@ def test_a_text_is_not_blamed_for_what_an_earlier_one_left_behind(process_for):
 
 
 def test_an_idle_process_ends_and_the_next_text_starts_another(process_for, monkeypatch):
-    monkeypatch.setattr(jaxlib_process, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(isolation, "_IDLE_SECONDS", 0)
     first = process_for()
     assert comes_true(lambda: has_ended(first))
     assert process_for("#" * 200_000) != first
@@ -106,7 +108,7 @@ def test_a_fork_leaves_its_parents_process_alone(process_for):
 def test_a_stuck_process_ends_when_its_parent_is_killed(process_for, tmp_path):
     started = tmp_path / "started"
     text = f"open({str(started)!r}, 'w').close(); {STUCK}"
-    script = "import sys; from graphlake.xla.jaxlib_process import converted; converted('hlo', sys.argv[1].encode())"
+    script = "import io, sys; from graphlake.xla.text import *; proto_of('hlo', io.BytesIO(sys.argv[1].encode()))"
     with subprocess.Popen([sys.executable, "-c", script, text]) as parent:
         try:
             assert comes_true(started.exists)
@@ -120,7 +122,7 @@ def test_a_stuck_process_ends_when_its_parent_is_killed(process_for, tmp_path):
 def test_the_texts_of_a_dump_share_one_process(tmp_path, caplog):
     for size in range(1, 6):
         written(tmp_path / f"dump/{size}.hlo", b"ENTRY main { x = f32[%d] parameter(0) }" % size)
-    with caplog.at_level("DEBUG", jaxlib_process.__name__):
+    with caplog.at_level("DEBUG", isolation.__name__):
         build(tmp_path / "dump", tmp_path / "lake", stages=only_stages("xla_ingest"))
     assert len(graph_ids(tmp_path / "lake")) == 5
-    assert caplog.text.count("Started jaxlib") == 1
+    assert caplog.text.count("Started process") == 1
