@@ -194,7 +194,7 @@ class History:
         partitions = sorted({collection, *owner.related_collections(collection)})
         return {
             name: "+".join(self._last(name, partition).data for partition in partitions)
-            for name in self._lineage.inputs_of(owner)
+            for name in self._lineage.inputs_of(table)
         }
 
     def _last(self, asset: str, collection: str) -> _Versions:

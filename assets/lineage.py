@@ -31,11 +31,7 @@ class Lineage:
         self.partitions = dg.StaticPartitionsDefinition(registry.collections)
         """A Dagster partition is a collection. One for each file would cost hours of bookkeeping."""
         self._prefix = [part for part in ([key_prefix] if isinstance(key_prefix, str) else key_prefix) if part]
-        # Where a format writes a table that a stage derives for other formats, that stage owns it.
-        self._owners = {
-            table.name: min(registry.writers_of(table), key=lambda stage: isinstance(stage, Format))
-            for table in registry.tables
-        }
+        self._owners = {table.name: _owner_of(table, registry) for table in registry.tables}
         self.inputs_of = cache(self._inputs_of)
         self._state_checks = {table.name: state_checks_of(table) for table in registry.tables}
         self.ops = [stage for stage in registry.stages if self.tables_of(stage)]
@@ -65,7 +61,7 @@ class Lineage:
 
     def tables_of(self, stage: Stage) -> list[Table]:
         """Return the public tables that a stage owns."""
-        return [table for table in stage.public_tables if self.owner_of(table) is stage]
+        return [table for table in self.registry.public_tables if self.owner_of(table) is stage]
 
     def checks_of(self, table: Table) -> list[TableCheck]:
         """Return the checks that any writer has of a table's rows, and the checks of its state."""
@@ -75,24 +71,25 @@ class Lineage:
 
     def upstream_of(self, stage: Stage) -> list[Table]:
         """Return the tables that a stage's assets depend on, directly or through others, in the order of `tables`."""
-        names = set(self.inputs_of(stage))
+        names = {name for table in self.tables_of(stage) for name in self.inputs_of(table)}
         for table in reversed(self.tables):
             if table.name in names:
-                names.update(self.inputs_of(self.owner_of(table)))
+                names.update(self.inputs_of(table))
         return [table for table in self.tables if table.name in names]
 
-    def deps_of(self, stage: Stage) -> list[dg.AssetDep]:
-        """Return the dependencies of a stage's assets. A partition depends on itself and its related collections."""
+    def deps_of(self, table: Table) -> list[dg.AssetDep]:
+        """Return the dependencies of a table's asset. A partition depends on itself and its related collections."""
+        stage = self.owner_of(table)
         related = {name: {name, *stage.related_collections(name)} for name in self.registry.collections}
         mapping = dg.StaticPartitionMapping(related) if any(len(each) > 1 for each in related.values()) else None
-        return [dg.AssetDep(self.key(name), partition_mapping=mapping) for name in self.inputs_of(stage)]
+        return [dg.AssetDep(self.key(name), partition_mapping=mapping) for name in self.inputs_of(table)]
 
-    def _inputs_of(self, stage: Stage) -> list[str]:
-        """Return the names of the sources and the tables that a stage's assets depend on directly."""
-        writers = {writer for table in self.tables_of(stage) for writer in self.registry.writers_of(table)}
+    def _inputs_of(self, table: Table) -> list[str]:
+        """Return the names of the sources and the tables that a table's asset depends on directly."""
+        if isinstance(stage := self.owner_of(table), Format):
+            return [each.source for each in self.registry.formats if each in self.registry.writers_of(table)]
+        writers = {writer for own in self.tables_of(stage) for writer in self.registry.writers_of(own)}
         formats = [each for each in self.registry.formats if each in writers]
-        if isinstance(stage, Format):
-            return [each.source for each in formats]
         sources = [each.source for each in self.registry.formats if stage.reads_sources and each.graphs in stage.inputs]
         graphs = [each.graphs for each in formats if self.owner_of(each.graphs) is not stage]
         return list(dict.fromkeys([*sources, *self._public([*stage.inputs, *graphs])]))
@@ -106,6 +103,12 @@ class Lineage:
                 yield owner.graphs.name
             else:
                 yield from self._public(owner.inputs)
+
+
+def _owner_of(table: Table, registry: Registry) -> Stage:
+    """A stage that derives the table for some formats owns it. Formats that share a table of graphs share one op."""
+    first = min(registry.writers_of(table), key=lambda stage: isinstance(stage, Format))
+    return _owner_of(first.graphs, registry) if isinstance(first, Format) and table != first.graphs else first
 
 
 def has_input(update_plan: UpdatePlan, table: Table, collection: str) -> bool:

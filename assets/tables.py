@@ -19,7 +19,7 @@ def assets_of(stage: Stage, lineage: Lineage) -> dg.AssetsDefinition:
     specs = [
         dg.AssetSpec(
             lineage.key(table.name),
-            deps=lineage.deps_of(stage),
+            deps=lineage.deps_of(table),
             description=table.description,
             group_name=lineage.name(stage.group),
             kinds={"parquet"},

@@ -16,11 +16,16 @@ class LakeChangedError(GraphlakeError):
     """A run replaced files while they were being read. Opening the lake again gives the new version."""
 
 
+def is_importable(module: str) -> bool:
+    """Return whether a module is installed. A mere folder with its name, such as `onnx/`, does not count."""
+    spec = importlib.util.find_spec(module)
+    return spec is not None and spec.origin is not None
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Say how to install an optional extra if one of its modules is missing."""
     for module in modules:
-        spec = importlib.util.find_spec(module)
-        if spec is None or spec.origin is None:  # A mere folder with the name, such as `onnx/`, has no origin.
+        if not is_importable(module):
             raise GraphlakeError(
                 f"This needs the '{extra}' extra ({module} is not installed). "
                 f"In graphlake's checkout, run: pip install '.[{extra}]'"

@@ -1,4 +1,4 @@
-"""Stopping a run as a kill or a full disk would."""
+"""Stopping a run as a kill or a full disk would, and what a failed download leaves."""
 
 import itertools
 import os
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from graphlake.storage import local
 
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 ON_A_MARKER = (duckdb.InvalidInputException, pl.exceptions.ComputeError, pa.ArrowInvalid)
 """What readers raise for a folder that is changing file by file."""
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from graphlake.cli.options import plugins_option, workers_option
-from graphlake.errors import GraphlakeError
+from graphlake.errors import GraphlakeError, is_importable
 
 
 @click.command()
@@ -15,12 +15,16 @@ from graphlake.errors import GraphlakeError
 @workers_option
 @plugins_option
 def demo(lake: str, workers: int | None, plugins: tuple[str, ...]) -> None:
-    """Make a lake from generated samples of the five TPU collections, an nnet3 model and an XLA program."""
+    """Make a lake from generated samples of the five TPU collections, nnet3, XLA, PyTorch and ONNX.
+
+    The ONNX model is left out unless the `onnx` extra is installed.
+    """
     from graphlake.cli.updating import update_and_report
     from graphlake.engine.update_plan import Update
     from graphlake.lake.folder import LakeFolder
     from graphlake.lake.state import LakeState
     from graphlake.nnet3.synthetic import write_model
+    from graphlake.pytorch.synthetic import write_sample as write_archive
     from graphlake.registry import load_registry
     from graphlake.sources.catalog import load_catalog
     from graphlake.tpugraphs.synthetic import write_sample
@@ -36,5 +40,10 @@ def demo(lake: str, workers: int | None, plugins: tuple[str, ...]) -> None:
     write_sample(sample)
     write_model(sample / "nnet3/tdnn")
     write_program(sample / "xla")
+    write_archive(sample / "pytorch")
+    if is_importable("onnx"):
+        from graphlake.onnx.synthetic import write_sample as write_onnx
+
+        write_onnx(sample / "onnx")
     click.echo(f"Generated sample files in {sample}")
     update_and_report(folder, load_registry(plugins), Update([str(sample)], with_remembered=False), workers)

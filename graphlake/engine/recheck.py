@@ -61,7 +61,9 @@ def recheck(
     of_rows, writer_of = [check for check in checks if isinstance(check, Check)], planner.stage_graph.writer_of
     for stage in dict.fromkeys(writer_of(check.table) for check in of_rows):
         its_checks = [check for check in of_rows if writer_of(check.table) is stage]
-        shards = _checked_shards(planner, stage, its_checks, workers)
+        # Several writers of a table may have a check of one name, each for its own kind of rows.
+        keys = {check.key for check in its_checks}
+        shards = _checked_shards(planner, stage, [check for check in stage.all_checks if check.key in keys], workers)
         for check in its_checks:
             findings[check] = named_findings(planner.state.lake, planner.collection, shards, check)
     return findings

@@ -12,7 +12,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 from graphlake.errors import BadFileError
 from graphlake.ir.nesting import require_nesting
 from graphlake.onnx.facts import Fact, facts_after
-from graphlake.onnx.model import nodes_in_order, subgraphs_of
+from graphlake.onnx.nodes import nodes_in_order, subgraphs_of
 from graphlake.onnx.outline import Graph, Node
 
 Scope = ChainMap[str, Fact]

@@ -1,31 +1,52 @@
-"""Parsing a model, inlining its local functions, and putting its nodes in order."""
+"""Parsing a model, and inlining its local functions, whose shapes differ from call to call."""
 
 import math
-from collections.abc import Iterable, Iterator
-from graphlib import CycleError as CallCycleError
-from graphlib import TopologicalSorter
+from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
 
-import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import FunctionProto, ModelProto, NodeProto
 
 from graphlake.errors import BadFileError
-from graphlake.graph.adjacency import Adjacency
-from graphlake.graph.order import CycleError, topological_order
 from graphlake.ir.nesting import MAX_NESTING
 from graphlake.onnx.facts import MAX_FOLDED_ELEMENTS
+from graphlake.onnx.nodes import all_nodes
 
 MAX_NODES = 500_000
 """This counts the nodes of subgraphs, and those of a local function once for each call."""
 _FIRST_VERSION_WITH_OPSETS = 3
 
+Operator = tuple[str, str, str]
+"""A domain, a name and an overload."""
+
 
 def model_in(content: bytes) -> ModelProto:
     """Parse a model, and inline its local functions. Raises BadFileError."""
+    model = _parsed(content)
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    calls = {name: _operators_of(function.node) for name, function in functions.items()}
+    levels, sizes = _levels(calls), dict[Operator, int]()
+    for level in levels:
+        sizes |= {name: min(sum(sizes.get(each, 1) for each in calls[name]), MAX_NODES + 1) for name in level}
+    if sum(sizes.get(each, 1) for each in _operators_of(model.graph.node)) > MAX_NODES:
+        raise BadFileError(f"it has more nodes than the limit of {MAX_NODES:,}")
+    if functions:
+        _prepare_for_inlining(model)
+    # The inliner leaves out the defaults of attributes. So each level's calls get them before it is inlined.
+    for level in reversed(levels):
+        for node in all_nodes(model.graph.node):
+            if function := functions.get((node.domain, node.op_type, node.overload)):
+                given = {each.name for each in node.attribute}
+                node.attribute.extend(each for each in function.attribute_proto if each.name not in given)
+        model = onnx.inliner.inline_selected_functions(model, [(domain, name) for domain, name, _ in level])
+    return model
+
+
+def _parsed(content: bytes) -> ModelProto:
     try:
-        model = ModelProto.FromString(content)
+        model: ModelProto = ModelProto.FromString(content)
     except DecodeError:
         raise BadFileError(
             "it cannot be parsed as an ONNX model: it is cut short, damaged or another kind of file, "
@@ -37,71 +58,41 @@ def model_in(content: bytes) -> ModelProto:
         if model.ir_version >= _FIRST_VERSION_WITH_OPSETS:
             raise BadFileError("it is cut short or damaged: it imports no operator set")
         model.opset_import.add(version=1)
-    if (size := _num_nodes(model)) > MAX_NODES:
-        raise BadFileError(f"it has {size:,} nodes, which is over the limit of {MAX_NODES:,}")
-    return _inlined(model) if model.functions else model
+    return model
 
 
-def subgraphs_of(node: NodeProto) -> dict[str, GraphProto]:
-    """Return a node's subgraphs, by the names of their attributes."""
-    single = {each.name: each.g for each in node.attribute if each.HasField("g")}
-    return single | {f"{each.name}[{n}]": graph for each in node.attribute for n, graph in enumerate(each.graphs)}
+def _operators_of(nodes: Iterable[NodeProto]) -> list[Operator]:
+    return [(node.domain, node.op_type, node.overload) for node in all_nodes(nodes)]
 
 
-def nodes_in_order(graph: GraphProto) -> list[NodeProto]:
-    """Return a graph's nodes, each after those that it uses. ONNX Runtime accepts any order, so files have any."""
-    nodes, producers = list(graph.node), dict[str, int]()
-    for number, node in enumerate(nodes):
-        for name in filter(None, node.output):
-            if name in producers:
-                raise BadFileError(f"it is damaged: the value {name!r} is computed twice")
-            producers[name] = number
-    edges = [(user, producers[name]) for user, node in enumerate(nodes) for name in _uses(node) if name in producers]
-    if all(producer < user for user, producer in edges):
-        return nodes
+def _levels(calls: Mapping[Operator, list[Operator]]) -> list[tuple[Operator, ...]]:
+    """Group the functions so that each calls only those of earlier groups."""
+    sorter, levels = TopologicalSorter({name: calls.keys() & called for name, called in calls.items()}), []
     try:
-        return [nodes[number] for number in topological_order(Adjacency.of(len(nodes), *np.array(edges).T))]
+        sorter.prepare()
     except CycleError as error:
-        name = next(filter(None, nodes[error.cycle[0]].output))
-        raise BadFileError(f"it is damaged: the value {name!r} depends on itself") from None
-
-
-def _uses(node: NodeProto) -> Iterator[str]:
-    """Name a node's inputs, and the values that its subgraphs capture."""
-    yield from node.input
-    for graph in subgraphs_of(node).values():
-        own = {each.name for each in (*graph.input, *graph.initializer)}.union(*(each.output for each in graph.node))
-        used = *(name for inner in graph.node for name in _uses(inner)), *(each.name for each in graph.output)
-        yield from (name for name in used if name not in own)
-
-
-def _walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """Yield nodes, and those of their subgraphs."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs_of(node).values():
-            yield from _walk(graph.node)
-
-
-def _num_nodes(model: ModelProto) -> int:
-    """Count the nodes as they will be after inlining, which a small file can make astronomically many."""
-
-    def operators_of(nodes: Iterable[NodeProto]) -> list[tuple[str, str, str]]:
-        return [(node.domain, node.op_type, node.overload) for node in _walk(nodes)]
-
-    bodies = {(each.domain, each.name, each.overload): operators_of(each.node) for each in model.functions}
-    sizes: dict[tuple[str, str, str], int] = {}
-    try:
-        for function in filter(bodies.__contains__, TopologicalSorter(bodies).static_order()):
-            sizes[function] = min(sum(sizes.get(each, 1) for each in bodies[function]), 1 << 62)
-    except CallCycleError as error:
         raise BadFileError(f"it is damaged: the local function {error.args[1][0][1]!r} calls itself") from None
-    return sum(sizes.get(each, 1) for each in operators_of(model.graph.node))
+    while level := sorter.get_ready():
+        levels.append(level)
+        sorter.done(*level)
+    return levels
 
 
-def _inlined(model: ModelProto) -> ModelProto:
-    """The inliner copies the whole model twice, so the weights go first."""
+def _prepare_for_inlining(model: ModelProto) -> None:
+    """The inliner copies all weights, and passes over a function that imports another version of an operator set."""
     for tensor in model.graph.initializer:
         if math.prod(tensor.dims) > MAX_FOLDED_ELEMENTS:
             tensor.ClearField("raw_data")
-    return onnx.inliner.inline_local_functions(model)
+    versions = {each.domain: each.version for each in model.opset_import}
+    for function in model.functions:
+        for opset in function.opset_import:
+            wanted = versions.setdefault(opset.domain, opset.version)
+            if _definitions(function, opset.domain, wanted) == _definitions(function, opset.domain, opset.version):
+                opset.version = wanted
+
+
+def _definitions(function: FunctionProto, domain: str, version: int) -> dict[str, int]:
+    """Return the version that last changed each operator which a function takes from an operator set."""
+    names = {node.op_type for node in all_nodes(function.node) if node.domain == domain}
+    defined = (name for name in names if onnx.defs.has(name, version, domain))
+    return {name: onnx.defs.get_schema(name, version, domain).since_version for name in defined}

@@ -16,7 +16,7 @@ MAX_FILE_BYTES = (1 << 31) - 1
 """This is protobuf's own limit."""
 _LONGEST_COMPLAINT = 300
 
-_encoded_outline = IsolatedFunction("graphlake.onnx.reading:encoded_outline")
+encoded_outline = IsolatedFunction("graphlake.onnx.reading:encoded_outline")
 
 
 class Tensor(Struct):
@@ -73,7 +73,7 @@ def outline_of(file: IO[bytes], dims: Mapping[str, int]) -> Outline:
     except GraphlakeError as error:
         raise BadFileError(f"it is an ONNX model. {error}") from None
     try:
-        return msgspec.msgpack.decode(_encoded_outline(json.dumps(dict(dims)), file), type=Outline)
+        return msgspec.msgpack.decode(encoded_outline(json.dumps(dict(dims)), file), type=Outline)
     except msgspec.ValidationError:  # protobuf gives bytes in place of a string that it cannot decode.
         raise BadFileError("it is damaged: one of its names is not UTF-8") from None
     except LibraryError as error:

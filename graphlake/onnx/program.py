@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from graphlake.ir.frames import source_in
+from graphlake.ir.frames import module_at, source_in
 from graphlake.ir.program import Program
 from graphlake.ir.values import Computation, Result, Value, bytes_of_gather, total_bytes
 from graphlake.onnx.costs import GATHERS, READS_NO_DATA, flops_of
@@ -28,9 +28,9 @@ def program_of(outline: Outline, dims: Mapping[str, int]) -> Program:
 def _add_graph(program: Program, graph: Graph, scope: Scope) -> None:
     """Add a graph's initializers, nodes and outputs. Its inputs must be in the scope."""
     for tensor in graph.initializers:
-        module = "/".join(tensor.name.split(".")[:-1]) if re.fullmatch(r"[\w.]+", tensor.name) else ""
+        module = module_at(tensor.name.rpartition(".")[0]) if re.fullmatch(r"[\w.]+", tensor.name) else None
         scope[tensor.name] = program.input(
-            tensor.name, tensor.dtype, tensor.dims, module=module or None, role="parameter", of_program=True
+            tensor.name, tensor.dtype, tensor.dims, module=module, role="parameter", of_program=True
         )
     for node in graph.nodes:
         _add_node(program, node, scope)
@@ -99,4 +99,4 @@ def _module_of(node: Node) -> str | None:
         # In a name such as `/mlp/mlp.0/Gemm`, the scope of a numbered module repeats that of its container.
         parts = pairwise(node.name.split("/"))
         scopes = [scope for scope, inner in parts if scope and not inner.startswith(f"{scope}.")]
-    return "/".join(scopes).replace(".", "/") or None
+    return module_at(".".join(scopes))

@@ -17,7 +17,7 @@ from graphlake.pytorch.schema import Node, TensorMeta
 
 # For each product, the argument whose last axis is summed over.
 _LEFT_FACTORS = {
-    **dict.fromkeys(["mm", "bmm", "matmul", "linalg_matmul", "mv", "dot", "vdot", "inner"], "self"),
+    **dict.fromkeys(["mm", "bmm", "matmul", "linalg_matmul", "mv", "dot", "vdot"], "self"),
     **dict.fromkeys(["_int_mm", "_scaled_mm", "_weight_int8pack_mm", "_weight_int4pack_mm"], "self"),
     **dict.fromkeys(["addmm", "_addmm_activation"], "mat1"),
     "addmv": "mat",
@@ -27,12 +27,12 @@ _LEFT_FACTORS = {
 _CONVOLUTION = re.compile(r"conv(_transpose)?[123]d|_?convolution")
 _ATTENTION = re.compile(r"_?scaled_dot_product_(?!\w*backward)\w*attention\w*")
 _RECURRENCE = re.compile(r"(lstm|gru|rnn_relu|rnn_tanh)(_cell)?")
-# An operator of ATen's that no rule counts has an unknown cost if its name says that it may hold a product.
+# An operator of ATen's that no rule counts has an unknown cost if a word of its name says that it may hold a product.
 _MAY_HOLD_PRODUCTS = re.compile(
-    r"(?<!ga)(?<!cu)(?<!su)mm|matmul|dot|conv(?!er)|(?<!sample_bi)(?<!sample_tri)(?<!sample_)linear|attention"
-    r"|transformer|rnn|lstm|gru|linalg_(?!(vector_)?norm|cross|diagonal)|matrix_(exp|power)|cdist|euclidean|^cov$"
-    r"|corrcoef|affine_grid|inverse|solve|cholesky|svd|qr|det$|^triton"
+    r"(?:^|_)(?:[a-z]*mm|matmul|conv(?:olution|[123]d)?|(?:tri)?linear|attention|transformer|rnn|lstm|gru|affine_grid|inner"
+    r"|cdist|euclidean|cov|corrcoef|linalg|matrix|p?inverse|(?:sp)?solve|cholesky|svd|[a-z]*qrf?|(?:s?log)?det)(?:_|$)"
 )
+_ONLY_SOUNDS_SO = re.compile(r"_?upsample_\w+|linalg_(vector_norm|norm|cross|diagonal)|matrix_H|slice_inverse")
 _WITHOUT_PRODUCTS = re.compile(r"_operator\.\w+|math\.\w+|builtins\.\w+|torch\._?sym_\w+|prims\.\w+\.\w+")
 
 READS_NO_DATA = re.compile(
@@ -88,7 +88,7 @@ def _flops(node: Node, tensors: Mapping[str, TensorMeta]) -> int | None:
         names = (each for argument in ("params", "w_ih", "w_hh") for each in node.argument(argument).names())
         return recurrence_flops(operand("input", "data"), [each for each in map(shape, names) if len(each) == 2])
     if name:
-        return None if _MAY_HOLD_PRODUCTS.search(name) else 0
+        return None if _MAY_HOLD_PRODUCTS.search(name) and not _ONLY_SOUNDS_SO.fullmatch(name) else 0
     return 0 if _WITHOUT_PRODUCTS.fullmatch(node.operation) else None
 
 

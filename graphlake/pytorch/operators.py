@@ -21,8 +21,8 @@ _VIEWS = _one_of(r"""
     unbind (unsafe_)?(chunk|split|split_with_sizes) [dhv]split tensor_split
 """)
 _VIEWS_OF_EACH = _one_of("broadcast_tensors meshgrid atleast_[123]d")
-_RESHAPES = _one_of("reshape reshape_as flatten ravel")
-_CONVERSIONS = _one_of("to type_as contiguous _autocast_to_(full|reduced)_precision")
+_RESHAPES = _one_of("reshape reshape_as flatten")
+_CONVERSIONS = _one_of("to type_as contiguous sum_to_size _autocast_to_(full|reduced)_precision")
 _DROPOUTS = _one_of("(feature_)?(alpha_)?dropout")
 
 _WRITES_FIRST_OPERAND = _one_of(r"\w*[^_]_ __i(and|or|xor|[lr]shift)__")
@@ -30,6 +30,10 @@ _WRITES_OTHERWISE = _one_of(r"""
     _fused_(adagrad|adamw?|sgd) _?fused_moving_avg_obs_(fq_helper|fake_quant) _amp_\w+ _cumm(ax|in)_helper
     _batch_norm_with_update rrelu_with_noise _flash_attention_forward_no_dropout_inplace record_stream retain_grad
     set_data
+""")
+_TAKES_OUT = _one_of(r"""
+    \w+\.(\w+_)?out(_\w+)? \w+\.(grad_input|output|values|values_stable|dim_values|dim_max|dim_min) xlogy\.Out\w+
+    \w+\.(inverse|eigvals|eigenvalues|result|sign|[LQUX]) geqrf\.a
 """)
 _NORMS = _one_of(r"(native_|cudnn_|miopen_)?batch_norm _native_batch_norm_legit _batch_norm_impl_index instance_norm")
 # torch keeps all that can draw random numbers, even where its arguments say that it draws none.
@@ -55,6 +59,9 @@ def bases_of(node: Node, tensors: Mapping[str, TensorMeta]) -> Sequence[str | No
         is_view = True
     elif _RESHAPES.fullmatch(name):
         is_view = _can_be_viewed(tensors[operands[0]], tensors[results[0]])
+    elif name == "ravel":
+        old, new = tensors[operands[0]], tensors[results[0]]
+        is_view = _can_be_viewed(old, new) and all(stride == 1 for _, stride in old.axes[-1:])
     elif _CONVERSIONS.fullmatch(name):
         old, new = tensors[operands[0]], tensors[results[0]]
         is_alike = (old.dtype, old.device, old.axes) == (new.dtype, new.device, new.axes)
@@ -85,18 +92,8 @@ def has_side_effect(node: Node) -> bool:
 
 def _out_arguments(node: Node) -> list[str]:
     """Name the tensors that were passed as `out=`. They are the last operands, and the operator returns them."""
-    overload = node.operation.rpartition(".")[2]
-    has_out = "out" in overload.split("_") or (node.aten_name, overload) in _OTHER_OUT_OVERLOADS
-    return node.operand_names[-len(node.result_names) :] if has_out and node.result_names else []
-
-
-_OTHER_OUT_OVERLOADS = {
-    *((name, "values") for name in ("sort", "topk", "kthvalue", "mode")),
-    *((name, "dim_values") for name in ("median", "nanmedian")),
-    ("sort", "values_stable"),
-    ("max", "dim_max"),
-    ("min", "dim_min"),
-}
+    has_out = node.result_names and _TAKES_OUT.fullmatch(node.operation.removeprefix("aten."))
+    return node.operand_names[-len(node.result_names) :] if has_out else []
 
 
 def _can_be_viewed(old: TensorMeta, new: TensorMeta) -> bool:

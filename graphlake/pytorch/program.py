@@ -1,10 +1,9 @@
 """Building the `Program` of an exported PyTorch program."""
 
-import re
 from collections.abc import Sequence
 
 from graphlake.errors import BadFileError
-from graphlake.ir.frames import source_in
+from graphlake.ir.frames import module_at, source_in
 from graphlake.ir.nesting import require_nesting
 from graphlake.ir.program import Program
 from graphlake.ir.shapes import Dims
@@ -16,8 +15,6 @@ from graphlake.pytorch.operators import bases_of, has_side_effect, writes
 from graphlake.pytorch.schema import Graph, Node, Subgraph
 
 _ROLES = {"parameter": "parameter", "buffer": "buffer", "tensor_constant": "constant"}
-# Strict export in torch 2.7 and earlier gives a module's path as Python, such as `L['self'].blocks[0]`.
-_ROOT_MODULE = re.compile(r"L\['\w+'\]")
 
 
 def program_of(archive: Archive) -> Program:
@@ -49,7 +46,7 @@ def _add_inputs(scope: "_Scope", archive: Archive) -> None:
             *scope.shape_of(name),
             view_of=holders.get(place),
             op_name=weight,
-            module=_module_at((weight or "").rpartition(".")[0]),
+            module=module_at((weight or "").rpartition(".")[0]),
             role=_ROLES.get(kind, INPUT_ROLE),
         )
         holders.setdefault(place, scope.values[name])
@@ -139,8 +136,4 @@ def _bytes_accessed(node: Node, operands: Sequence[Value], results: Sequence[Res
 def _module_of(node: Node, callers_module: str | None) -> str | None:
     """The stack has `key,path,class` for each module, innermost last. The nodes of a branch have no stack."""
     fields = node.metadata.get("nn_module_stack", "").rpartition(";")[2].split(",")
-    return _module_at(fields[1]) if len(fields) == 3 else callers_module
-
-
-def _module_at(path: str) -> str | None:
-    return "/".join(re.findall(r"[^.\[\]']+", _ROOT_MODULE.sub("", path))) or None
+    return module_at(fields[1]) if len(fields) == 3 else callers_module

@@ -12,12 +12,12 @@ from tests.lakes import STAGES, build, parquet_files, save, spoil, table
 from tests.pipelines.deployment import COLLECTIONS, TABLES, Deployment
 
 LINEAGE = {
-    "tpugraphs_files nnet3_files xla_files": ("sources", ""),
-    "graphs nodes edges tile_configs layout_configs layout_choices instructions operands tensors": (
-        "ingest",
-        "tpugraphs_files xla_files",
-    ),
-    "rejected_files": ("ingest", "graphs nnet3_files nnet3_graphs tpugraphs_files xla_files"),
+    "tpugraphs_files nnet3_files xla_files pytorch_files onnx_files": ("sources", ""),
+    "graphs edges instructions operands tensors": ("ingest", "onnx_files pytorch_files tpugraphs_files xla_files"),
+    "nodes": ("ingest", "tpugraphs_files xla_files"),
+    "tile_configs layout_configs layout_choices": ("ingest", "tpugraphs_files"),
+    "assumed_sizes": ("ingest", "onnx_files pytorch_files"),
+    "rejected_files": ("ingest", "graphs nnet3_files nnet3_graphs onnx_files pytorch_files tpugraphs_files xla_files"),
     "pruned_nodes pruned_edges removed_nodes": ("pruning", "edges graphs instructions layout_choices nodes"),
     "feature_stats opcode_stats": (
         "statistics",

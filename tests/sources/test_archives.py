@@ -31,11 +31,11 @@ from graphlake.tpugraphs.format import TPUGRAPHS
 from graphlake.tpugraphs.graph_file import read_graph_file
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from graphlake.util.scratch import ScratchSpaceError
+from tests.faults import LFS_POINTER
 from tests.lakes import CORE, build, graph_ids, rejected, save
 
 LAKES = tempfile.gettempdir()
 TILE = tile_graph(1, 5)
-LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 OTHER_METHODS = [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
 
 

@@ -15,7 +15,7 @@ from tests.lakes import STAGES, build, graphlake
 from tests.xla.modules import small_proto, written
 
 
-@pytest.mark.parametrize("name", ["net.onnx", "net.pt2", "NET.PT", "export/saved_model.pb"])
+@pytest.mark.parametrize("name", ["net.pth", "NET.PT", "export/saved_model.pb"])
 def test_a_source_with_nothing_else_names_it(tmp_path, name):
     path = written(tmp_path / "source" / name, b"weights")
     archive = shutil.make_archive(tmp_path / "models", "zip", tmp_path / "source")
@@ -27,11 +27,11 @@ def test_a_source_with_nothing_else_names_it(tmp_path, name):
 def test_many_checkpoints_take_few_lines_and_start_no_run(tmp_path):
     source, lake = tmp_path / "source", tmp_path / "lake"
     written(source / "step.pb", small_proto())
-    for name in (*(f"checkpoints/{step}.pt" for step in range(100)), "z/net.onnx"):
+    for name in (*(f"checkpoints/{step}.pt" for step in range(100)), "z/saved_model.pb"):
         written(source / name, b"weights")
     warnings = build(source, lake).warnings
     assert (len(warnings), warnings[3]) == (5, "Skipped 97 more files for the same cause.")
-    assert "net.onnx: it looks like an ONNX model" in warnings[4]
+    assert "saved_model.pb: it looks like a TensorFlow SavedModel" in warnings[4]
 
     written(source / "checkpoints/0.pt", b"better weights")
     tick = UpdatePlan(LakeState(LakeFolder.at(lake)), STAGES, Update(may_read=False))
@@ -41,8 +41,8 @@ def test_many_checkpoints_take_few_lines_and_start_no_run(tmp_path):
 
 
 def test_a_format_that_claims_the_file_silences_the_warning(tmp_path):
-    for name in ("net.onnx", "net.pt"):
+    for name in ("net.pth", "net.pt"):
         written(tmp_path / "source" / name, b"weights")
     sources = [Source(str(tmp_path / "source"), "train")]
-    scan = scan_sources(LakeFolder.at(tmp_path / "lake"), sources, [Finder("onnx", (".onnx",))], 0)
+    scan = scan_sources(LakeFolder.at(tmp_path / "lake"), sources, [Finder("mine", (".pth",))], 0)
     assert list(scan.skipped) == [str(tmp_path / "source/net.pt")]

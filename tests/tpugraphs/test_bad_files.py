@@ -8,11 +8,11 @@ import pytest
 from graphlake.errors import BadFileError
 from graphlake.tpugraphs import graph_file
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
+from tests.faults import LFS_POINTER
 from tests.lakes import build, graph_ids, graphlake, rejected, save, table
 from tests.tpugraphs.random_graphs import graph_of
 
 LAYOUT, TILE = layout_graph(1), tile_graph(1)
-LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 
 def packed(arrays, writer=np.savez_compressed):
