@@ -68,8 +68,8 @@ def machine_code(folder):
 
 def test_the_demo_verify_and_the_reader(python, tmp_path):
     lake = tmp_path / "lake[1]"  # For such a name, Dagster needs a link in the user's cache.
-    assert "holds 57 files" in python("-m", "graphlake", "demo", "--lake", lake, "--workers", 2)
-    assert "compared 57 graphs" in python("-m", "graphlake", "verify", "--lake", lake, "--workers", 1)
+    assert "holds 59 files" in python("-m", "graphlake", "demo", "--lake", lake, "--workers", 2)
+    assert "compared 59 graphs" in python("-m", "graphlake", "verify", "--lake", lake, "--workers", 1)
     make_read_only(lake)
     python("-c", READER, lake, lake / "_graphlake/demo-source/npz/layout/xla/random/train/alder_batch_8.npz")
     assert list(tmp_path.glob("tmp/graphlake-*/reader/*/*.arrow"))

@@ -39,4 +39,4 @@ def test_the_demo_works(tmp_path, origin):
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     elsewhere = {"cwd": tmp_path, "env": {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}}
     assert str(packages) in run(python, "-c", "import graphlake.assets as a; print(a.__file__)", **elsewhere)
-    assert "holds 57 files" in run(tmp_path / "venv/bin/graphlake", "demo", **elsewhere)
+    assert "holds 59 files" in run(tmp_path / "venv/bin/graphlake", "demo", **elsewhere)

@@ -21,8 +21,9 @@ def _summary(step: StepCost) -> Iterator[str]:
     whole, once = step.whole, step.summary["flops_loops_once"]
     subject = "With each unknown loop run once, a step" if step.num_with_unknown_runs else "One step"
     if step.has_flops:
-        in_products = share_of(whole.matmul_flops, whole.flops)
-        yield f"{subject} does {whole.flops:,} FLOPs, {in_products} of them in products and convolutions."
+        # Some formats count nothing but products, and there "100% of them" would mislead.
+        share = "" if whole.matmul_flops == whole.flops else f", {share_of(whole.matmul_flops, whole.flops)} of them"
+        yield f"{subject} does {whole.flops:,} FLOPs{share} in products and convolutions."
         if whole.transcendentals:
             yield f"It also computes {whole.transcendentals:,} transcendentals, such as exponentials and roots."
     else:

@@ -144,11 +144,11 @@ class Comparison:
     def notes(self) -> list[str]:
         """The sentences that say where the comparison is not whole."""
         sides = {"old": self.old, "new": self.new}
-        notes = [
-            f"Of the {which} program: {note}"
-            for which, side in sides.items()
-            for note in (*sentences_on(side.assumed_sizes), *side.cost.notes)
-        ]
+        shared = [each for each in self.old.assumed_sizes if each in self.new.assumed_sizes]
+        notes = list(sentences_on(shared))
+        for which, side in sides.items():
+            own = sentences_on(each for each in side.assumed_sizes if each not in shared)
+            notes += [f"Of the {which} program: {note}" for note in (*own, *side.cost.notes)]
         if self.old.peak.kind != self.new.peak.kind:
             which = "old" if self.old.peak.kind == "estimate" else "new"
             notes.append(f"The {which} peak is an estimate and the other is scheduled, so they do not compare well.")

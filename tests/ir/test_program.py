@@ -196,3 +196,19 @@ def test_a_program_past_a_limit_is_refused_at_once(monkeypatch, limit):
     x = program.input("x", "f32", [])
     with pytest.raises(ValueError, match="than the limit of 1"):
         program.op("y", "abs", [x], "f32", [])
+
+
+def test_a_conditional_takes_its_dearest_branch_and_a_branchs_weight_is_the_programs(tmp_path):
+    program, branches = Program(), []
+    x = program.input("x", "f32", [2])
+    for flops in (5, 7):
+        with program.computation("branch") as branch:
+            weight = program.input(f"w{flops}", "f32", [flops], role="parameter", of_program=True)
+            program.output(program.op("y", "dot", [x, weight], "f32", [2], flops=flops, bytes_accessed=3))
+        branches.append(branch)
+    program.output(program.op("z", "if", [x], "f32", [2], calls=branches, is_conditional=True))
+    program.assume("batch", 2, "default")
+    lake = lake_of(tmp_path, {"a": program})
+    assert table(lake, "graph_costs")["flops", "bytes_accessed"].row(0) == (7, 3)
+    assert table(lake, "instructions").filter(role="parameter")["computation"].to_list() == ["main", "main"]
+    assert table(lake, "assumed_sizes")["name", "size", "origin"].rows() == [("batch", 2, "default")]
