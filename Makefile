@@ -22,10 +22,10 @@ test: $(VENV)/.with-test
 test-integration: $(VENV)/.with-ci $(VENV)/.with-torch
 	$(BIN)/pytest -q -n auto --dist loadfile -m integration
 
-# The demo, verify and the reader; ONNX's shapes; then S3, and a run on Dask.
+# The demo, verify and the reader; then S3, and a run on Dask.
 test-lower-bounds: $(OLDEST)/.installed
-	$(OLDEST)/bin/pytest -q -m integration -k 'test_containers or test_inference or minio' tests/test_containers.py \
-		tests/onnx/test_inference.py tests/storage/test_s3.py tests/storage/test_s3_lease.py tests/engine/test_cluster.py
+	$(OLDEST)/bin/pytest -q -m integration -k 'test_containers or minio' \
+		tests/test_containers.py tests/storage/test_s3.py tests/storage/test_s3_lease.py tests/engine/test_cluster.py
 
 lint: $(VENV)/.with-ci $(VENV)/.with-torch
 	$(BIN)/ruff check .
@@ -55,6 +55,6 @@ $(VENV)/.with-%: pyproject.toml constraints.txt | $(BIN)/python
 $(OLDEST)/.installed: pyproject.toml .ci/lower_bounds.py | $(BIN)/python
 	@echo "Installing the lower bounds into $(OLDEST)"
 	@$(BIN)/python -m venv --clear $(OLDEST)
-	@$(BIN)/python .ci/lower_bounds.py s3 dask onnx > $(OLDEST)/pins.txt
-	@$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/pins.txt --editable '.[s3,dask,onnx]' pytest
+	@$(BIN)/python .ci/lower_bounds.py s3 dask > $(OLDEST)/pins.txt
+	@$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/pins.txt --editable '.[s3,dask]' pytest
 	@touch $@

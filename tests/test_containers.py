@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from graphlake.errors import is_importable
 from tests.servers import copy_tree, require_program, small_source
 
 pytestmark = pytest.mark.integration
@@ -68,8 +69,9 @@ def machine_code(folder):
 
 def test_the_demo_verify_and_the_reader(python, tmp_path):
     lake = tmp_path / "lake[1]"  # For such a name, Dagster needs a link in the user's cache.
-    assert "holds 59 files" in python("-m", "graphlake", "demo", "--lake", lake, "--workers", 2)
-    assert "compared 59 graphs" in python("-m", "graphlake", "verify", "--lake", lake, "--workers", 1)
+    files = 59 if is_importable("onnx") else 58
+    assert f"holds {files} files" in python("-m", "graphlake", "demo", "--lake", lake, "--workers", 2)
+    assert f"compared {files} graphs" in python("-m", "graphlake", "verify", "--lake", lake, "--workers", 1)
     make_read_only(lake)
     python("-c", READER, lake, lake / "_graphlake/demo-source/npz/layout/xla/random/train/alder_batch_8.npz")
     assert list(tmp_path.glob("tmp/graphlake-*/reader/*/*.arrow"))

@@ -32,9 +32,12 @@ def model_in(content: bytes) -> ModelProto:
         sizes |= {name: min(sum(sizes.get(each, 1) for each in calls[name]), MAX_NODES + 1) for name in level}
     if sum(sizes.get(each, 1) for each in _operators_of(model.graph.node)) > MAX_NODES:
         raise BadFileError(f"it has more nodes than the limit of {MAX_NODES:,}")
-    if functions:
-        _prepare_for_inlining(model)
-    # The inliner leaves out the defaults of attributes. So each level's calls get them before it is inlined.
+    if not functions:
+        return model
+    _prepare_for_inlining(model)
+    if not any(function.attribute_proto for function in functions.values()):
+        return onnx.inliner.inline_local_functions(model)
+    # The inliner leaves out the defaults of attributes. So each level's calls get them before that level is inlined.
     for level in reversed(levels):
         for node in all_nodes(model.graph.node):
             if function := functions.get((node.domain, node.op_type, node.overload)):
