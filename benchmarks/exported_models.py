@@ -1,7 +1,7 @@
 """Time and memory of `graphlake cost` on an ONNX model, and on PyTorch archives with few and with many weights.
 
 Give the path of `onnx/model.onnx` from Xenova/all-MiniLM-L6-v2. This fails if its FLOPs are wrong, if it takes 3 s or
-400 MB, or if a gigabyte of weights adds 10 MB, or 0.2 s beyond the time to hash it.
+400 MB, or if a gigabyte of weights adds 10 MB, or 0.15 s beyond the time to hash it.
 """
 
 import json
@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import xxhash
 from installs import Install
 
 from graphlake.pytorch.synthetic import write_sample
+from graphlake.util.digest import content_digest
 
 MINILM_DIMS = ("--dim", "batch_size=1", "--dim", "sequence_length=128")
 MINILM_FLOPS = 2_868_903_936
@@ -51,10 +51,11 @@ def measured(install: Install, path: Path, *options: str) -> tuple[int, float, f
 
 
 def seconds_to_hash(path: Path) -> float:
-    started, digest = time.perf_counter(), xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while piece := file.read(1 << 20):
-            digest.update(piece)
+    """A command hashes a file when it finds it, and again when it opens it."""
+    started = time.perf_counter()
+    for _ in range(2):
+        with path.open("rb") as file:
+            content_digest(file)
     return time.perf_counter() - started
 
 
@@ -66,10 +67,10 @@ def main(minilm: Path) -> None:
         _, light_seconds, light_megabytes = measured(install, archive)
         write_sample(archive.parent, hidden=305_000)
         _, heavy_seconds, heavy_megabytes = measured(install, archive)
-        print(f"Hashing that archive takes {(hashing := seconds_to_hash(archive)):.2f} s.")
+        print(f"Hashing that archive twice takes {(hashing := seconds_to_hash(archive)):.2f} s.")
     if flops != MINILM_FLOPS or seconds >= 3 or megabytes >= 400:
         sys.exit("The ONNX model missed a limit.")
-    if heavy_seconds - light_seconds - hashing >= 0.2 or heavy_megabytes - light_megabytes >= 10:
+    if heavy_seconds - light_seconds - hashing >= 0.15 or heavy_megabytes - light_megabytes >= 10:
         sys.exit("The weights of an archive are not free.")
 
 
