@@ -101,25 +101,36 @@ class Fact(NamedTuple):
         return Tensor(name, _DTYPES.get(self.element), None if self.dims is None else list(self.dims))
 
 
-def facts_after(node: NodeProto, operands: Sequence[Fact], model: ModelProto) -> list[Fact]:
-    """Infer the outputs of a node without subgraphs. They are unknown if the node does not fit its operands."""
+def facts_after(node: NodeProto, operands: Sequence[Fact], model: ModelProto) -> list[Fact] | None:
+    """Infer the outputs of a node without subgraphs, or return None if the node does not fit its operands."""
     alone = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
     alone.graph.node.append(node)
-    for name, fact in dict(zip(node.input, operands, strict=True)).items():
+    named = dict(zip(node.input, operands, strict=True))
+    for name, fact in named.items():
         if name:
             alone.graph.input.add(name=name, type=fact.as_type())
             if fact.data is not None:
                 alone.graph.initializer.append(numpy_helper.from_array(fact.data, name))
-    inferred = {}
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        inferred = {each.name: each.type for each in onnx.shape_inference.infer_shapes(alone).graph.value_info}
-    facts = [Fact.of_type(inferred[name], {}) if name in inferred else Fact() for name in node.output]
+    try:
+        values = onnx.shape_inference.infer_shapes(alone, strict_mode=True).graph.value_info
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        is_all_known = all(fact.element and fact.sizes is not None for name, fact in named.items() if name)
+        return None if is_all_known else []
+    inferred = {each.name: Fact.of_type(each.type, {}) for each in values}
+    facts = [inferred.get(name, Fact()) for name in node.output]
+    if node.op_type == "Reshape" and not _can_be_reshaped(operands[0], facts[0]):
+        return None
     if node.domain or not all(fact.is_small for fact in facts):
         return facts
     contents = _contents(node, operands, alone)
     if [list(each.shape) for each in contents] != [fact.sizes for fact in facts]:
         return facts
     return [fact._replace(data=content) for fact, content in zip(facts, contents, strict=True)]
+
+
+def _can_be_reshaped(old: Fact, new: Fact) -> bool:
+    """ONNX's inference takes a constant shape at its word, even one that holds the batch size of the export."""
+    return old.sizes is None or new.sizes is None or math.prod(old.sizes) == math.prod(new.sizes)
 
 
 def _contents(node: NodeProto, operands: Sequence[Fact], alone: ModelProto) -> list[np.ndarray[Any, Any]]:

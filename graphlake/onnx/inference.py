@@ -13,7 +13,7 @@ from graphlake.errors import BadFileError
 from graphlake.ir.nesting import require_nesting
 from graphlake.onnx.facts import Fact, facts_after
 from graphlake.onnx.nodes import nodes_in_order, subgraphs_of
-from graphlake.onnx.outline import Graph, Node
+from graphlake.onnx.outline import Graph, Node, Tensor
 
 Scope = ChainMap[str, Fact]
 _MAIN_DOMAIN = "ai.onnx"
@@ -32,7 +32,7 @@ class Inference:
     """The shapes that follow from those of a model's inputs.
 
     The shapes that the file declares only fill gaps, as after a custom operator. They are often left over from other
-    input sizes, so none is believed once one has proved wrong.
+    input sizes, so none is believed once one has proved wrong, or once a node has not fitted its operands.
     """
 
     def __init__(self, model: ModelProto, sizes: Mapping[str, int]) -> None:
@@ -65,8 +65,7 @@ class Inference:
                     scope[name] = self._completed(fact, declared.get(name))
             nodes.append(_outlined(node, call, scope))
         outputs = [each.name for each in graph.output]
-        tensors = ([fact.as_tensor(name) for name, fact in each.items()] for each in (inputs, weights))
-        return Graph(next(tensors), next(tensors), nodes, outputs), [_fact(scope, name) for name in outputs]
+        return Graph(_tensors(inputs), _tensors(weights), nodes, outputs), [_fact(scope, name) for name in outputs]
 
     def _completed(self, inferred: Fact, declared: onnx.TypeProto | None) -> Fact:
         if declared is None or not self._believes_the_file:
@@ -79,7 +78,9 @@ class Inference:
         graphs = subgraphs_of(node)
         match node.domain, node.op_type, sorted(graphs):
             case _, _, []:
-                return _Call({}, [], facts_after(node, operands, self._model))
+                results = facts_after(node, operands, self._model)
+                self._believes_the_file &= results is not None
+                return _Call({}, [], results or [])
             case "", "If", ["else_branch", "then_branch"] if operands:
                 return self._if(graphs, operands[0], scope)
             case "", "Loop", ["body"] if len(operands) >= 2:
@@ -133,6 +134,10 @@ def _fact(scope: Scope, name: str) -> Fact:
     if name not in scope:
         raise BadFileError(f"it is damaged: the value {name!r} is used, but nothing computes it")
     return scope[name]
+
+
+def _tensors(facts: Mapping[str, Fact]) -> list[Tensor]:
+    return [fact.as_tensor(name) for name, fact in facts.items()]
 
 
 def _padded(facts: Sequence[Fact]) -> chain[Fact]:

@@ -108,6 +108,12 @@ def test_an_unknown_op_keeps_its_name_and_its_edges(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("operator", ["SimplifiedLayerNormalization", "LayerNormalization"])
+def test_onnx_runtimes_operators_in_the_main_domain_have_their_declared_shapes(tmp_path, operator):
+    model = parsed(f"net (float[batch, 4] x, float[4] w) => (float[batch, 4] y) {{ y = {operator} (x, w) }}", opset=11)
+    assert instructions(saved(tmp_path, model), "shape", batch=3)["y"] == "f32[3,4]"
+
+
 def test_shapes_that_are_left_over_from_another_batch_size_are_not_believed(tmp_path):
     model = """net (float[batch, 4] x) => (float[1, 4] y) <float[1, 4] active> {
         active = Relu (x)
@@ -115,6 +121,14 @@ def test_shapes_that_are_left_over_from_another_batch_size_are_not_believed(tmp_
     }"""
     shapes = instructions(saved(tmp_path, model), "shape", batch=3)
     assert (shapes["active"], shapes["y"]) == ("f32[3,4]", "?[...]")
+
+
+@pytest.mark.parametrize("node", ["Reshape (x, shape)", "Concat <axis = 1> (x, row)"])
+def test_a_node_that_fits_only_another_batch_size_has_no_shape(tmp_path, node):
+    model = f"""net (float[batch, 2] x, float[1, 1] row) => (float[1, 2] y) <int64[2] shape = {{1, 2}}> {{
+        y = {node}
+    }}"""
+    assert instructions(saved(tmp_path, model), "shape", batch=3)["y"] == "?[...]"
 
 
 def test_a_size_that_depends_on_the_data_is_not_assumed(tmp_path):
