@@ -32,6 +32,8 @@ def assert_splits_by_folder(found, expected):
 
 @pytest.mark.usefixtures("datasets")
 def test_every_tool_finds_the_same_rows_in_every_table(tmp_path, monkeypatch):
+    from graphlake.onnx.synthetic import write_sample as write_onnx
+
     monkeypatch.chdir(tmp_path)
     for seed, split in enumerate(["train", "valid", "test"]):
         save(tmp_path / f"source/layout/xla/random/{split}/a.npz", layout_graph(seed, labelled=split != "test"))
@@ -39,6 +41,7 @@ def test_every_tool_finds_the_same_rows_in_every_table(tmp_path, monkeypatch):
     (tmp_path / "source/tile/xla/train/bad.npz").write_text("bad")
     write_model(tmp_path / "source/tdnn")
     write_program(tmp_path / "source/xla")
+    write_onnx(tmp_path / "source/onnx")
     build("source", "demo-lake")
     assert_fastparquet_agrees(tmp_path / "demo-lake")
 

@@ -51,6 +51,8 @@ def test_demo(tmp_path, demo_lake, monkeypatch):
         *DATASET_COLLECTIONS,
         "kaldi-nnet3",
         "xla-programs",
+        "pytorch-programs",
+        "onnx-programs",
     }
     assert not history.telemetry_enabled
     assert_reads_as_complete(history, lake)
