@@ -5,7 +5,6 @@ Give the path of `onnx/model.onnx` from Xenova/all-MiniLM-L6-v2. This fails if i
 """
 
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,12 +20,6 @@ from graphlake.util.digest import content_digest
 
 MINILM_DIMS = ("--dim", "batch_size=1", "--dim", "sequence_length=128")
 MINILM_FLOPS = 2_868_903_936
-REPEATS = 7
-
-
-def median_seconds(install: Install, *arguments: object) -> float:
-    _, *costs = (install.cost_of("cost", *arguments) for _ in range(REPEATS + 1))  # The first writes bytecode.
-    return statistics.median(cost.seconds for cost in costs)
 
 
 def flops_and_megabytes(install: Install, *arguments: object) -> tuple[int, float]:
@@ -45,7 +38,8 @@ def flops_and_megabytes(install: Install, *arguments: object) -> tuple[int, floa
 
 
 def measured(install: Install, path: Path, *options: str) -> tuple[int, float, float]:
-    seconds, (flops, megabytes) = median_seconds(install, path, *options), flops_and_megabytes(install, path, *options)
+    seconds = install.median_cost_of("cost", path, *options).seconds
+    flops, megabytes = flops_and_megabytes(install, path, *options)
     print(f"{path.name}, {path.stat().st_size / 1e6:,.1f} MB: {flops:,} FLOPs, {seconds:.2f} s, {megabytes:.0f} MB")
     return flops, seconds, megabytes
 

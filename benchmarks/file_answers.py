@@ -3,7 +3,6 @@
 Fails if the median of either takes 1.5 s or more. Give the file, such as a compiled train step of a few hundred kB.
 """
 
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -11,15 +10,13 @@ from pathlib import Path
 from installs import Install
 
 LIMIT_SECONDS = 1.5
-REPEATS = 7
 
 
 def main(path: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         install, medians = Install.this(Path(scratch)), []
         for command in ("memory", "cost"):
-            _, *costs = (install.cost_of(command, path) for _ in range(REPEATS + 1))  # The first writes bytecode.
-            seconds, megabytes = map(statistics.median, zip(*costs, strict=True))
+            seconds, megabytes = install.median_cost_of(command, path)
             print(f"{command:>6}: {seconds:4.2f} s, {megabytes:4.0f} MB", flush=True)
             medians.append(seconds)
     if max(medians) >= LIMIT_SECONDS:

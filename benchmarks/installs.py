@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -58,6 +59,11 @@ class Install:
         if process.returncode:
             sys.exit(f"This failed: {' '.join(command)}")
         return Cost(time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+
+    def median_cost_of(self, *arguments: object) -> Cost:
+        """The medians of seven runs. One more comes before them, which writes bytecode."""
+        _, *costs = (self.cost_of(*arguments) for _ in range(8))
+        return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
     def run_anew(self, source: Path, lake: Path) -> Cost:
         shutil.rmtree(lake, ignore_errors=True)

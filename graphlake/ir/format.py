@@ -137,5 +137,5 @@ class ProgramReader(FileReader):
 def _failure_of_built_in(error: BaseException) -> BaseException:
     """A built-in format has no line of the user's to point at, and it opens no file but the source."""
     if isinstance(error, OSError):
-        return SourceUnavailableError(f"it cannot be read: {error.strerror or error}")
-    return BadFileError(f"it cannot be read as a program: {error or type(error).__name__}")
+        return SourceUnavailableError.of(error)
+    return BadFileError(f"it cannot be read as a program: {error}")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from graphlake.ir.shapes import Dims
+from graphlake.ir.shapes import Dims, known_sizes
 
 Shape = Sequence[int]
 
@@ -14,8 +14,7 @@ class UnknownSizeError(Exception):
 
 def known(dims: Dims) -> Shape:
     """Return the sizes of a tensor. Raises UnknownSizeError unless all are known."""
-    sizes = [size for size in dims or () if size is not None]
-    if dims is None or len(sizes) < len(dims):
+    if (sizes := known_sizes(dims)) is None:
         raise UnknownSizeError
     return sizes
 

@@ -19,10 +19,15 @@ _SIZED_TYPE = re.compile(r"(?:bf|[cfisu]|b?float|complex|u?int)(\d+)(?:_?e\d+m\d
 _OTHER_TYPE_BITS = {"pred": 8, "bool": 8, "token": 0, "scalar": 0}
 
 
+def known_sizes(dims: Dims) -> list[int] | None:
+    """Return the size of each axis, or None unless all are known."""
+    sizes = [size for size in dims or () if size is not None]
+    return None if dims is None or len(sizes) < len(dims) else sizes
+
+
 def tensor_bytes(dtype: str | None, dims: Dims) -> int | None:
     """Return a tensor's size, or None if that is unknown. Elements of fewer than 8 bits are packed."""
-    sizes = [size for size in dims or () if size is not None]
-    if dtype is None or dims is None or len(sizes) < len(dims) or (bits := _element_bits(dtype)) is None:
+    if dtype is None or (sizes := known_sizes(dims)) is None or (bits := _element_bits(dtype)) is None:
         return None
     size = -(-math.prod(sizes) * bits // 8)
     return size if size <= MAX_TENSOR_BYTES else None

@@ -11,6 +11,7 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from graphlake.ir.shapes import known_sizes
 from graphlake.onnx.outline import Tensor
 from graphlake.onnx.symbols import value_of
 
@@ -60,9 +61,7 @@ class Fact(NamedTuple):
 
     @property
     def sizes(self) -> list[int] | None:
-        """The size of each axis, if all are known."""
-        sizes = [size for size in self.dims or () if size is not None]
-        return sizes if self.dims is not None and len(sizes) == len(self.dims) else None
+        return known_sizes(self.dims)
 
     @property
     def is_small(self) -> bool:
@@ -98,7 +97,7 @@ class Fact(NamedTuple):
         return helper.make_tensor_type_proto(self.element, self.dims) if self.element else self.container or TypeProto()
 
     def as_tensor(self, name: str) -> Tensor:
-        return Tensor(name, _DTYPES.get(self.element), None if self.dims is None else list(self.dims))
+        return Tensor(name, _DTYPES.get(self.element), self.dims)
 
 
 def facts_after(node: NodeProto, operands: Sequence[Fact], model: ModelProto) -> list[Fact] | None:

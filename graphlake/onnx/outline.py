@@ -10,11 +10,9 @@ from msgspec import Struct
 
 from graphlake.errors import BadFileError, GraphlakeError, require_extra
 from graphlake.util.isolation import IsolatedFunction, LibraryError
-from graphlake.util.text import printable
 
 MAX_FILE_BYTES = (1 << 31) - 1
 """This is protobuf's own limit."""
-_LONGEST_COMPLAINT = 300
 
 encoded_outline = IsolatedFunction("graphlake.onnx.reading:encoded_outline")
 
@@ -24,7 +22,7 @@ class Tensor(Struct):
 
     name: str
     dtype: str | None
-    dims: list[int | None] | None
+    dims: tuple[int | None, ...] | None
 
 
 class Node(Struct):
@@ -39,7 +37,7 @@ class Node(Struct):
     """An input that is left out has an empty name."""
     outputs: list[Tensor]
     attributes: dict[str, int | str]
-    """Those that are one integer or one text."""
+    """Those that are one integer, and an `Einsum`'s equation."""
     metadata: dict[str, str]
     subgraphs: dict[str, "Graph"]
     trip_counts: list[int | None]
@@ -77,5 +75,4 @@ def outline_of(file: IO[bytes], dims: Mapping[str, int]) -> Outline:
     except msgspec.ValidationError:  # protobuf gives bytes in place of a string that it cannot decode.
         raise BadFileError("it is damaged: one of its names is not UTF-8") from None
     except LibraryError as error:
-        complaint = printable(" ".join(str(error).split())[:_LONGEST_COMPLAINT])
-        raise BadFileError(f"the installed onnx cannot read it ({complaint}), so it may be damaged") from None
+        raise BadFileError(f"the installed onnx cannot read it ({error.summary}), so it may be damaged") from None

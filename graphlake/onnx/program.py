@@ -87,7 +87,7 @@ def _results(node: Node, calls: Sequence[Computation]) -> Iterator[Result]:
     ran = [call for call, trips in zip(calls, node.trip_counts, strict=True) if trips != 0 and node.is_known]
     returned = ran[-1].outputs[node.operation == "Loop" :] if ran else []
     for position, tensor in enumerate(node.outputs):
-        shape = tensor.dtype, None if tensor.dims is None else tuple(tensor.dims)
+        shape = tensor.dtype, tensor.dims
         yield Result(*shape, next((each for each in returned[position : position + 1] if each.shape == shape), None))
 
 

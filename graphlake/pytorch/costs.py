@@ -34,6 +34,9 @@ _MAY_HOLD_PRODUCTS = re.compile(
 )
 _ONLY_SOUNDS_SO = re.compile(r"_?upsample_\w+|linalg_(vector_norm|norm|cross|diagonal)|matrix_H|slice_inverse")
 _WITHOUT_PRODUCTS = re.compile(r"_operator\.\w+|math\.\w+|builtins\.\w+|torch\._?sym_\w+|prims\.\w+\.\w+")
+_RUNS_ONCE = re.compile(
+    r"cond|wrap\w*|invoke_subgraph|invoke_quant\w*|hints_wrapper|strict_mode|tag_activation_checkpoint"
+)
 
 READS_NO_DATA = re.compile(
     r"sym_(size|numel|stride|storage_offset)|_assert_tensor_metadata|(empty|zeros|ones|full|randn?|randint)_like"
@@ -100,8 +103,3 @@ def trip_count_of(node: Node, tensors: Mapping[str, TensorMeta]) -> int | None:
         _, dims = tensors[next(node.inputs[1 if name == "map_impl" else 2].arg.names())].shape
         return dims[0] if dims else None
     return 1 if _RUNS_ONCE.fullmatch(name) else None
-
-
-_RUNS_ONCE = re.compile(
-    r"cond|wrap\w*|invoke_subgraph|invoke_quant\w*|hints_wrapper|strict_mode|tag_activation_checkpoint"
-)

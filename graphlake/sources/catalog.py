@@ -22,6 +22,10 @@ Key = tuple[str, str]
 class SourceUnavailableError(BadFileError):
     """The content that was scanned could not be had. It may be there for the next run."""
 
+    @classmethod
+    def of(cls, error: OSError) -> "SourceUnavailableError":
+        return cls(f"it cannot be read: {error.strerror or error}")
+
 
 class SourceFile(msgspec.Struct, frozen=True, array_like=True):
     """A file in a source that holds one or more graphs, with the split and the id that its finder gave it."""
@@ -64,7 +68,7 @@ class SourceFile(msgspec.Struct, frozen=True, array_like=True):
                 content = stack.enter_context(self.blob.open())
                 fingerprint = content_digest(content)
             except OSError as error:
-                raise SourceUnavailableError(f"it cannot be read: {error.strerror or error}") from error
+                raise SourceUnavailableError.of(error) from error
             except BadFileError as error:
                 raise SourceUnavailableError(str(error)) from error
             if fingerprint != self.fingerprint:

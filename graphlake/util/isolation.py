@@ -19,6 +19,7 @@ from graphlake.errors import BadFileError
 from graphlake.util import isolated_script
 from graphlake.util.isolated_script import OUT_OF_MEMORY, RESULT, read_frame, write_frame
 from graphlake.util.scratch import scratch_file
+from graphlake.util.text import printable
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ MAX_SECONDS = 600
 """A library may take this long for one file."""
 _IDLE_SECONDS = 2
 """The process waits this long for another file, and then gives its memory back."""
+_LONGEST_COMPLAINT = 300
 _LAST_WORDS_BYTES = 1 << 16
 # The last words of C++, LLVM and the C library when an allocation fails.
 _FAILED_ALLOCATION = re.compile("bad_alloc|out of memory|cannot allocate memory", re.IGNORECASE)
@@ -33,6 +35,11 @@ _FAILED_ALLOCATION = re.compile("bad_alloc|out of memory|cannot allocate memory"
 
 class LibraryError(Exception):
     """A library did not read a file. The message is its complaint, or says how its process ended."""
+
+    @property
+    def summary(self) -> str:
+        """The start of the message, on one line that is safe to print."""
+        return printable(" ".join(str(self).split())[:_LONGEST_COMPLAINT])
 
 
 class IsolatedFunction(threading.local):

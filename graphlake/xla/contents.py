@@ -58,7 +58,7 @@ def _is_read_in_parts(source: SourceFile) -> bool:
         with source.blob.open() as content:
             return outline_of(content).container in READ_IN_PARTS
     except OSError as error:
-        raise SourceUnavailableError(f"it cannot be read: {error.strerror or error}") from error
+        raise SourceUnavailableError.of(error) from error
 
 
 def _graphs_of_entries(file_id: str, entries: list[ModuleEntry], collection: str) -> tuple[list[XlaGraph], list[str]]:

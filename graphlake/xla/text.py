@@ -5,7 +5,6 @@ import re
 
 from graphlake.errors import BadFileError, GraphlakeError, require_extra
 from graphlake.util.isolation import IsolatedFunction, LibraryError
-from graphlake.util.text import printable
 from graphlake.xla.containers import Container, has_hlo_header
 from graphlake.xla.schema import Message, parse
 from graphlake.xla.text_faults import STRING, fault_of_refused_text, has_entry
@@ -20,7 +19,6 @@ _NO_ENTRY = (
     "it is cut short: it ends before its ENTRY computation. "
     "If it is whole and was written by hand, put ENTRY before the name of its main computation"
 )
-_LONGEST_COMPLAINT = 300
 # XLA prints this for a custom call whose version was never set, as Neuron's are, and its own parser refuses it.
 _UNSET_API_VERSION = re.compile(rb"(%b)|,\s*api_version=API_VERSION_UNSPECIFIED\b" % STRING)
 
@@ -57,10 +55,9 @@ def _read_by_jaxlib(text: bytes, container: Container) -> Message:
     try:
         return parse("Module", proto_of(container.value, io.BytesIO(text)))
     except LibraryError as error:
-        complaint = str(error)
+        complaint, shown = str(error), error.summary
     if fault := fault_of_refused_text(text, container, complaint):
         raise BadFileError(fault)
-    shown = printable(" ".join(complaint.split())[:_LONGEST_COMPLAINT])
     raise BadFileError(
         f"the installed jaxlib cannot read this {language} ({shown}). "
         f"Text is sure to be read only by the release that wrote it, so install that, or {_GET_A_PROTO}"
