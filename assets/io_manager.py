@@ -34,7 +34,7 @@ class _TableLoader(dg.IOManager):
             rows = scan(state, table.name, collections)
         else:
             places = (pl.lit(None, pl.String).alias(name) for name in ("collection", "split"))
-            rows = pl.DataFrame(table.schema.empty_table()).lazy().with_columns(places)
+            rows = pl.DataFrame(table.stored_schema.empty_table()).lazy().with_columns(places)
         if context.dagster_type.typing_type is pa.Table:
             return rows.collect().to_arrow()
         return rows.collect() if context.dagster_type.typing_type is pl.DataFrame else rows

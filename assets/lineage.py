@@ -5,6 +5,7 @@ one table, each in other collections, but an asset belongs to one op. The stage 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
@@ -15,6 +16,7 @@ from graphlake.engine.recheck import TableCheck, state_checks_of
 from graphlake.engine.registry import Registry
 from graphlake.engine.stage import Stage
 from graphlake.engine.update_plan import UpdatePlan
+from graphlake.lake.graph_key import GRAPH_KEY
 from graphlake.lake.schema import Table
 
 
@@ -83,6 +85,23 @@ class Lineage:
         related = {name: {name, *stage.related_collections(name)} for name in self.registry.collections}
         mapping = dg.StaticPartitionMapping(related) if any(len(each) > 1 for each in related.values()) else None
         return [dg.AssetDep(self.key(name), partition_mapping=mapping) for name in self.inputs_of(table)]
+
+    def column_lineage_of(self, table: Table) -> dg.TableColumnLineage | None:
+        """Return where the columns that a table carries over come from, or None if it carries none."""
+        origins: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        for each in self.owner_of(table).carries:
+            if each.table.name == table.name:
+                origins[each.column].append((each.origin.name, each.origin_column))
+        if table.gets_graph_key and not isinstance(self.owner_of(table), Format):
+            of_graphs = {each.graphs.name for each in self.registry.formats}.intersection(self.inputs_of(table))
+            ids = origins.setdefault("graph_id", [(name, "graph_id") for name in sorted(of_graphs)])
+            origins[GRAPH_KEY] = [(name, GRAPH_KEY) for name, _ in ids]
+        deps = {
+            column: [dg.TableColumnDep(self.key(origin), name) for origin, name in found]
+            for column, found in origins.items()
+            if found
+        }
+        return dg.TableColumnLineage(deps) if deps else None
 
     def _inputs_of(self, table: Table) -> list[str]:
         """Return the names of the sources and the tables that a table's asset depends on directly."""

@@ -29,7 +29,7 @@ def column_schema(table: Table) -> dg.TableSchema:
     return dg.TableSchema(
         [
             dg.TableColumn(c.name, c.type_name, c.description, dg.TableColumnConstraints(nullable=c.nullable))
-            for c in table.columns
+            for c in table.stored_columns
         ]
     )
 
@@ -76,7 +76,7 @@ def _sample(table: Table, file: StoredFile) -> dg.MarkdownMetadataValue:
     lines = [["split", *names], *([file.split, *map(_cell, row.values())] for row in rows)]
     header, *body = ("| " + " | ".join(map(markdown_text, line)) + " |" for line in lines)
     text = "\n".join([header, "|---" * len(lines[0]) + "|", *body])
-    if left_out := len(table.columns) - len(names):
+    if left_out := len(table.stored_columns) - len(names):
         text += f"\n\n{counted(left_out, 'more column')} left out; the asset's overview lists all."
     return dg.MetadataValue.md(text)
 

@@ -6,11 +6,12 @@ import dagster as dg
 
 from graphlake.assets.io_manager import IO_MANAGER
 from graphlake.assets.lineage import Lineage
-from graphlake.assets.metadata import column_schema
+from graphlake.assets.metadata import Metadata, column_schema
 from graphlake.assets.resource import LAKE
 from graphlake.assets.step import Results, Step
 from graphlake.engine.rejections import REJECTED_FILES
 from graphlake.engine.stage import Stage
+from graphlake.lake.schema import Table
 
 
 def assets_of(stage: Stage, lineage: Lineage) -> dg.AssetsDefinition:
@@ -25,7 +26,7 @@ def assets_of(stage: Stage, lineage: Lineage) -> dg.AssetsDefinition:
             kinds={"parquet"},
             code_version=str(stage.version),
             partitions_def=lineage.partitions,
-            metadata={"dagster/column_schema": column_schema(table)},
+            metadata=_definition_metadata(table, lineage),
         ).with_io_manager_key(lineage.name(IO_MANAGER))
         for table in tables
     ]
@@ -58,3 +59,11 @@ def assets_of(stage: Stage, lineage: Lineage) -> dg.AssetsDefinition:
         yield from step.materialize() if context.selected_asset_keys else step.run_checks()
 
     return materialize
+
+
+def _definition_metadata(table: Table, lineage: Lineage) -> Metadata:
+    metadata = {
+        "dagster/column_schema": column_schema(table),
+        "dagster/column_lineage": lineage.column_lineage_of(table),
+    }
+    return {name: value for name, value in metadata.items() if value is not None}

@@ -1,11 +1,11 @@
-"""An epoch through the loader against the same reads with the bare reader.
+"""An epoch through the PyTorch loader, and one of padded NumPy batches, against the same reads with the bare reader.
 
     python benchmarks/loader.py LAKE [--graphs N] [--configs N]
 
 Needs the torch extra. An epoch takes every graph of a kind's train splits once, with its nodes, its edges and some
-sampled configs. Both ways run in this process and take turns, and the figures are medians of CPU time. A first epoch
+sampled configs. All ways run in this process and take turns, and the figures are medians of CPU time. A first epoch
 reads the nodes from Parquet; a later one finds in memory what fits there.
-Fails if the loader takes over 1.5 times as long.
+Fails if either kind of batches takes over 1.5 times as long.
 """
 
 import argparse
@@ -37,7 +37,7 @@ def bare_epoch(data: Dataset, configs: int) -> None:
         graph.sample_configs(configs, rng)
 
 
-def loader_epoch(batches: Iterable[object]) -> None:
+def batched_epoch(batches: Iterable[object]) -> None:
     for _ in batches:
         pass
 
@@ -68,17 +68,19 @@ def main() -> None:
         ]
         for view in views if collections else ():
             data = lake.dataset(collections, "train", view=view)
-            batches = loader(data, args.graphs, args.configs)
-            epochs = [partial(bare_epoch, data, args.configs), partial(loader_epoch, batches)]
+            ways = {
+                "loader": loader(data, args.graphs, args.configs),
+                "padded": data.batches(args.graphs, args.configs, pad=True),
+            }
+            epochs = [partial(bare_epoch, data, args.configs), *(partial(batched_epoch, way) for way in ways.values())]
             epochs[0]()  # Fills the cache on disk.
             for which in REPEATS:
-                bare, loaded = median_seconds(epochs, which)
-                missed |= (is_over := loaded > MAX_RATIO * bare)
-                print(
-                    f"{kind}, {view}, {len(data):,} graphs, {which} epoch: {loaded * 1e3:.1f} ms, "
-                    f"bare {bare * 1e3:.1f} ms: {loaded / bare:.2f} times{'  OVER THE LIMIT' * is_over}",
-                    flush=True,
-                )
+                bare, *batched = median_seconds(epochs, which)
+                print(f"{kind}, {view}, {len(data):,} graphs, {which} epoch: bare {bare * 1e3:.1f} ms")
+                for name, seconds in zip(ways, batched, strict=True):
+                    missed |= (is_over := seconds > MAX_RATIO * bare)
+                    verdict = f"{seconds / bare:.2f} times{'  OVER THE LIMIT' * is_over}"
+                    print(f"  {name} {seconds * 1e3:.1f} ms: {verdict}", flush=True)
     sys.exit(missed)
 
 

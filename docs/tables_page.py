@@ -16,18 +16,22 @@ INTRODUCTION = """\
 <!-- Generated from the tables' declarations by `make docs`. -->
 
 A table is the files `<lake>/<table>/collection=<c>/split=<s>/*.parquet`, and the Dagster asset of the same name.
-Readers take the columns `collection` and `split` from the folders. A stem occurs in several collections, so every key
-below, and every join, needs those two as well. Ids count from 0. Descriptions are also in each file's Arrow metadata.
+Readers take the columns `collection` and `split` from the folders. Each key below identifies a row within a collection
+and a split. A `graph_id` can occur in several of those, so join on `graph_key`. Ids count from 0. The descriptions are
+also in each file's Arrow metadata, and in [`graphlake sql`](querying.md).
 Where a table has no rows for a collection, it has one empty file there. Every table has the checks `unique_key` and
 [`does_not_lag`](dagster.md#checks).
 """
 
 
+def column_row(column: Column) -> str:
+    description = column.description.replace("|", "\\|")
+    return f"| `{column.name}` | {column.type_name}{' or null' if column.nullable else ''} | {description} |"
+
+
 def column_rows(columns: Iterable[Column]) -> Iterator[str]:
     yield "| Column | Type | Meaning |\n|---|---|---|"
-    for column in columns:
-        description = column.description.replace("|", "\\|")
-        yield f"| `{column.name}` | {column.type_name}{' or null' if column.nullable else ''} | {description} |"
+    yield from map(column_row, columns)
 
 
 def section(stage: Stage, table: Table) -> Iterator[str]:
@@ -36,6 +40,7 @@ def section(stage: Stage, table: Table) -> Iterator[str]:
     yield from column_rows(table.columns[: len(table.columns) - sum(map(len, kinds.values()))])
     for kind, features in kinds.items():
         yield f"| … | {features[0].type_name} | The {len(features)} [{kind} features](#{kind}-features). |"
+    yield from map(column_row, table.stored_columns[len(table.columns) :])
     if checks := [check for check in stage.checks if check.table is table]:
         yield "\nFurther checks:\n"
         yield from (f"- `{c.name}`{'' if c.blocking else ' (a warning)'}: {c.description}" for c in checks)

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Collection
+from numbers import Integral
 
 
 class GraphlakeError(Exception):
@@ -35,3 +36,8 @@ def require_extra(extra: str, *modules: str) -> None:
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise GraphlakeError(f"{name} cannot be {value!r}. Choose from: {', '.join(map(repr, choices))}.")
+
+
+def require_whole(name: str, value: object, lowest: int) -> None:
+    if not isinstance(value, Integral) or int(value) < lowest:
+        raise GraphlakeError(f"{name} must be a whole number from {lowest}, not {value!r}.")

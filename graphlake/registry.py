@@ -32,6 +32,7 @@ BUILT_IN = (
     "graphlake.tables.costs",
     "graphlake.tables.statistics",
     "graphlake.tables.runtimes",
+    "graphlake.tables.layouts",
     "graphlake.tables.normalizers",
     "graphlake.tables.profiles",
     "graphlake.tables.quality",

@@ -30,7 +30,7 @@ def print_heading(graph: FoundGraph) -> None:
 
 def identity_of(graph: FoundGraph) -> dict[str, Any]:
     """Return the keys of JSON that say which graph an answer is about, and at which sizes."""
-    return {**graph.key._asdict(), **asdict(graph.origin), **_sizes_of(graph)}
+    return {**graph.key.as_json(), **asdict(graph.origin), **_sizes_of(graph)}
 
 
 def print_json(graph: FoundGraph, answer: Mapping[str, Any]) -> None:
@@ -59,7 +59,7 @@ def print_list(
     rows, sizes, warnings = [], [], dict.fromkeys(files.warnings)
     for graph in files:
         with graph.open() as reader:
-            named = {"path": graph.name, **graph.key._asdict()}
+            named = {"path": graph.name, **graph.key.as_json()}
             rows += [named | row | _sizes_of(graph) for row in rows_of(reader, table, graph.key.graph_id).to_pylist()]
         warnings |= dict.fromkeys(graph.origin.source_warnings)
         sizes += graph.assumed_sizes

@@ -21,7 +21,8 @@ _LISTED = {"FLOPs": "flops", "Loops once": "flops_loops_once", "Unknown": "num_u
 def cost(name: str, by: "Grouping", as_json: bool, **options: Any) -> None:
     """Show what one step of a program costs: its FLOPs, its bytes and its collectives.
 
-    GRAPH is a file, or the id of a program in the lake. Given a folder, this lists its programs, dearest first.
+    GRAPH is a file, or the id or graph_key of a program in the lake.
+    Given a folder, this lists its programs, dearest first.
     """
     from graphlake.cli.answers import print_heading, print_json, print_list
     from graphlake.cli.cost_text import print_cost

@@ -46,7 +46,7 @@ def diff(
 ) -> None:
     """Show what has changed between two programs: their peaks, FLOPs, collectives and arguments.
 
-    OLD and NEW are each a file, or the id of a program in the lake. With --since, name only one.
+    OLD and NEW are each a file, or the id or graph_key of a program in the lake. With --since, name only one.
     """
     if len(names) != (1 if since else 2):
         raise click.UsageError("Give OLD and NEW, or else one graph and --since SNAPSHOT.")

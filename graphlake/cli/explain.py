@@ -55,7 +55,7 @@ def explain(
 ) -> None:
     """Say why a node of a TPU graph or a program was kept or removed.
 
-    GRAPH is a file, or the id of a graph in the lake.
+    GRAPH is a file, or the id or graph_key of a graph in the lake.
     NODE_ID is a node's number or an instruction's name, and may be left out with --without.
     A drawing without a FILE is printed in place of the text. Its arrows follow the flow of data.
     """

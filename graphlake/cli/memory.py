@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def memory(name: str, by: "Grouping", as_json: bool, **options: Any) -> None:
     """Show a graph's peak memory, and which buffers and source lines hold it.
 
-    GRAPH is a file, or the id of a graph in the lake. Given a folder, this lists its graphs, largest first.
+    GRAPH is a file, or the id or graph_key of a graph in the lake.
+    Given a folder, this lists its graphs, largest first.
     """
     from graphlake.cli.answers import print_heading, print_json, print_list
     from graphlake.cli.graph_argument import Place

@@ -75,7 +75,9 @@ plugins_option = click.option(
 collections_option = partial(
     click.option, "--collection", "collections", multiple=True, help="Only this collection. May be repeated."
 )
-graph_collection_option = partial(click.option, "--collection", help="Where several graphs have this id.")
+graph_collection_option = partial(
+    click.option, "--collection", help="Where several graphs have this id. A graph_key needs none."
+)
 split_option = click.option("--split", type=click.Choice(ALL_SPLITS), help="Likewise.")
 dims_option = partial(click.option, "--dim", "dims", metavar="NAME=N", multiple=True, callback=_sizes_in)
 by_option = partial(click.option, "--by", default="line", show_default=True)

@@ -50,7 +50,7 @@ def predict(sources: tuple[str, ...], model: str, out: str, device: str, workers
     from graphlake.training.saving import load_model
 
     require_device(device)
-    ranker, normalizer = load_model(folder, device)
+    ranker, normalizer = load_model(folder, record, device)
     with Terminal() as terminal, new_graphs(sources, record, normalizer, Workers(workers, terminal), terminal) as found:
         if found.data:
             write_submission(out, predict_all(ranker, found.data, lambda progress: click.echo(progress, err=True)))

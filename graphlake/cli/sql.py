@@ -21,7 +21,8 @@ _TABLE_FILE = re.compile(r"/split=\w+/[\w-]+\.parquet")
 def sql(query: str | None, as_json: bool, lake: str, snapshot: str | None) -> None:
     """Run QUERY, or else standard input, in DuckDB.
 
-    Every table is a view, and so are layouts and layout_effects. "SHOW TABLES" lists them.
+    Every table is a view, and so are layouts, layout_effects and config_summary. "SHOW TABLES" lists them, and
+    duckdb_views() and duckdb_columns() have their descriptions as comments. Join tables on graph_key.
     """
     require_extra("sql", "duckdb", "fsspec")
     import duckdb

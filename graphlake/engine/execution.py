@@ -20,7 +20,7 @@ def run_shard(
     Unless a blocking check finds something, the record is also saved as a checkpoint, which a later run resumes from.
     Whatever the stage or a check raises is passed on.
     """
-    output = ShardWriter(staging.folder, shard.split, shard.name)
+    output = ShardWriter(staging.folder, staging.collection, shard.split, shard.name)
     with building(staging.lake.root, stage.plugin, stage.code.lakes_read):
         try:
             with ShardReader(shard.inputs) as inputs:

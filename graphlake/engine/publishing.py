@@ -67,7 +67,7 @@ def _manifest_of(planner: Planner, build: Build, intact: dict[str, set[FileRecor
         shards,
         placeholders,
         build.inputs,
-        {table.name: TableRecord.of(table.name, table.internal, table.schema) for table in stage.writes},
+        {table.name: TableRecord.of(table.name, table.internal, table.stored_schema) for table in stage.writes},
         previous.version if previous and version_of(previous.shards) == version else version,
         stage.version,
         build.options,

@@ -68,7 +68,9 @@ def reconstruct_manifest(state: LakeState, stage: Format, collection: str, paths
                 notes[key].held.setdefault(source.graph_id, source.version)
 
     if shards := [_shard_record(stage, collection, key, files[key], notes[key]) for key in sorted(notes)]:
-        tables = {t.name: TableRecord.of(t.name, t.internal, schemas.get(t.name, t.schema)) for t in stage.writes}
+        tables = {
+            t.name: TableRecord.of(t.name, t.internal, schemas.get(t.name, t.stored_schema)) for t in stage.writes
+        }
         version, holds = version_of(shards), stage.collections[collection]
         # No stage has the version 0, so the next run does every shard again.
         manifest = Manifest(shards, placeholders, {}, tables, version, 0, {}, FORMAT_VERSION, holds=holds)

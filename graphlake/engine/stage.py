@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphlake.engine.checks import Check, unique_key
 from graphlake.engine.plots import Plot
@@ -97,6 +97,21 @@ class Task:
     """What the collection holds, in the words of its format's declaration, such as `programs`."""
 
 
+class Carried(NamedTuple):
+    """This says that a column of a stage's table is carried over from a column of a table that the stage reads."""
+
+    table: Table
+    column: str
+    origin: Table
+    origin_column: str
+
+
+def carried(table: Table, origin: Table, *columns: str) -> tuple[Carried, ...]:
+    """Say that some columns are carried over under their own names. By default, it is all that both tables have."""
+    shared = (name for name in table.schema.names if name in origin.schema.names)
+    return tuple(Carried(table, name, origin, name) for name in columns or shared)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Stage:
     """A stage declares how some tables are computed from others.
@@ -121,6 +136,8 @@ class Stage:
     """Given a collection, it names those whose manifests the plan looks at too."""
     checks: tuple[Check, ...] = ()
     plots: tuple[Plot, ...] = ()
+    carries: tuple[Carried, ...] = ()
+    """The columns that it copies, for the lineage. A `graph_id` that is not listed comes from the tables of graphs."""
     group: str = "plugins"
     """Its assets' group in the lineage."""
     description: str = ""

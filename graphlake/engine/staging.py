@@ -57,8 +57,8 @@ class Staging:
 
     def stage_placeholder(self, table: Table, split: str) -> FileRecord:
         """Write the file without rows that lets readers open a table which would otherwise have none."""
-        output = ShardWriter(self.folder, split, None)
-        output.start(table, table.schema.empty_table())
+        output = ShardWriter(self.folder, self.collection, split, None)
+        output.start(table, table.stored_schema.empty_table())
         return output.finish()[table.name]
 
     def publish(self, state: LakeState, manifest: Manifest) -> None:

@@ -11,3 +11,8 @@ def costs_of(runtime_ns: Array, normalizer_ns: Ints | None) -> Floats:
         normalizer_ns = np.where(normalizer_ns > 0, normalizer_ns, np.inf)
     costs: Floats = runtime_ns / (1 if normalizer_ns is None else normalizer_ns)
     return costs
+
+
+def targets_of(costs: Floats, fastest: Floats | float) -> Floats:
+    """Return each cost ÷ the lowest of its graph. It fits float32, whereas a runtime does not even fit int32."""
+    return (costs / fastest).astype(np.float32)

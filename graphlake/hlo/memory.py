@@ -28,8 +28,8 @@ ELEMENT_BYTES = {
 MAX_ELEMENTS = 1 << 40
 
 _TYPE_FEATURES = tuple(f"shape_element_type_is_{name}" for name in ELEMENT_BYTES)
-_DIMENSION_FEATURES = tuple(f"shape_dimensions_{axis}" for axis in range(6))
-SIZE_FEATURES = ("shape_dimensions_product", *_DIMENSION_FEATURES, *_TYPE_FEATURES)
+DIMENSION_FEATURES = tuple(f"shape_dimensions_{axis}" for axis in range(6))
+SIZE_FEATURES = ("shape_dimensions_product", *DIMENSION_FEATURES, *_TYPE_FEATURES)
 
 
 def tensors_of(graphs: ProgramGraphs, nodes: pa.Table) -> Tensors:
@@ -61,7 +61,7 @@ def value_bytes(features: dict[str, Floats]) -> Ints:
     # The stored product is a float32, so it is rounded above 2^24. The dimensions give it exactly, up to rank 6.
     stored = features["shape_dimensions_product"].astype(np.float64)
     exact = np.ones(len(stored))
-    for name in _DIMENSION_FEATURES:
+    for name in DIMENSION_FEATURES:
         exact *= np.where(features[name] > 0, features[name], 1)
     elements = np.where(np.isclose(exact, stored, rtol=2.0**-23, atol=0), exact, stored)
     is_known = (width != UNKNOWN_BYTES) & (elements >= 0) & (elements <= MAX_ELEMENTS) & (elements == np.rint(elements))
@@ -71,7 +71,7 @@ def value_bytes(features: dict[str, Floats]) -> Ints:
 def value_shape(features: Mapping[str, float]) -> str:
     """Of a node whose size is known, from its SIZE_FEATURES. Dots stand for the dimensions that those leave out."""
     name = next(name for name, feature in zip(ELEMENT_BYTES, _TYPE_FEATURES, strict=True) if features[feature])
-    sizes = [int(size) for size in np.trim_zeros([features[feature] for feature in _DIMENSION_FEATURES], "b")]
+    sizes = [int(size) for size in np.trim_zeros([features[feature] for feature in DIMENSION_FEATURES], "b")]
     is_whole = math.isclose(math.prod(sizes), features["shape_dimensions_product"], rel_tol=2.0**-23)
     return f"{name}[{','.join([*map(str, sizes), *['...'] * (not is_whole)])}]"
 

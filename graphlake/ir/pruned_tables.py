@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.engine.checks import Check, first_faults
-from graphlake.engine.stage import Task
+from graphlake.engine.stage import Carried, Task, carried
 from graphlake.ir.shard_graphs import ShardGraphs
 from graphlake.ir.tables import EDGES, GRAPH_ID, NODE_ID
 from graphlake.lake.parquet import ShardReader, columns_of
@@ -106,6 +106,14 @@ class PrunedTables:
             Check(self.pruned_nodes, "operands_kept", "No kept node lost an operand.", self._lost_operands),
             Check(self.pruned_edges, "point_at_nodes", "Both ends are kept nodes, under both ids.", self._misnumbered),
             Check(self.removed_nodes, "counts_agree", "Every node is either kept or removed.", self._unaccounted),
+        )
+
+    @property
+    def carries(self) -> tuple[Carried, ...]:
+        return (
+            *carried(self.pruned_nodes, self.nodes),
+            *carried(self.pruned_edges, self.edges),
+            *carried(self.removed_nodes, self.nodes),
         )
 
     def stored_pruned_ids(self, shard: ShardReader, graphs: ShardGraphs) -> Ints:

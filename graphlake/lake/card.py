@@ -6,17 +6,13 @@ README.md is the dataset card, which stays as it is once a person has written or
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
+from graphlake.lake.descriptions import described_schema, description_in
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import move_to_strays
 from graphlake.lake.schema import Table
 from graphlake.lake.splits import ALL_SPLITS
 from graphlake.lake.state import LakeState, StoredFile
-from graphlake.storage import storage_for
 from graphlake.util.digest import digest_of
 from graphlake.util.text import printable
 
@@ -29,8 +25,8 @@ _INTRODUCTION = """
 # A graphlake lake
 
 ML computation graphs, as tables. A table is the files `<table>/collection=<c>/split=<s>/*.parquet`, and only those
-folders say which collection and split a row belongs to. To keep the collections apart in Hugging Face datasets,
-name a table and a collection. Or use SQL:
+folders give it the columns `collection` and `split`. Join tables on `graph_key`, since a `graph_id` can repeat. To keep
+the collections apart in Hugging Face datasets, name a table and a collection. Or use SQL:
 
 ```python
 datasets.load_dataset("path/to/this/folder", "<table>.<collection>")
@@ -65,7 +61,9 @@ def renew_card(state: LakeState, declared: Iterable[Table] = ()) -> None:
         return
     if present is None or present == _marked(present[: -len(_marked(""))]):
         descriptions = {table.name: table.description for table in declared}
-        card = _marked("\n".join(["---", *configs, "---", _INTRODUCTION, *_table_rows(holdings, descriptions), ""]))
+        card = _marked(
+            "\n".join(["---", *configs, "---", _INTRODUCTION, *_table_rows(state, holdings, descriptions), ""])
+        )
         if card != present:
             _write(state.lake, _NAME, card)
 
@@ -120,15 +118,9 @@ def _configs(holdings: Holdings) -> Iterator[str]:
                 yield f"  - {json.dumps({'split': split, 'path': pattern})}"
 
 
-def _table_rows(holdings: Holdings, descriptions: dict[str, str]) -> Iterator[str]:
+def _table_rows(state: LakeState, holdings: Holdings, descriptions: dict[str, str]) -> Iterator[str]:
     for table, by_collection in holdings.items():
         if files := [file for of_collection in by_collection.values() for file in of_collection]:
-            about = descriptions[table] if table in descriptions else _stored_description(files[0])
+            about = descriptions[table] if table in descriptions else description_in(described_schema(state, table))
             about = printable(" ".join(about.split())).replace("|", r"\|")
             yield f"| `{table}` | {sum(file.record.rows for file in files):,} | {', '.join(by_collection)} | {about} |"
-
-
-def _stored_description(stored: StoredFile) -> str:
-    with suppress(OSError, pa.ArrowException), storage_for(stored.path).open(stored.path) as file:
-        return str((pq.read_metadata(file).metadata or {}).get(b"description", b""), "utf-8", "replace")
-    return ""

@@ -10,6 +10,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from graphlake.lake.graph_key import GRAPH_KEY
+
 DELTA = "DELTA_BINARY_PACKED"
 _LIST_SUFFIX = ".list.element"
 # fastparquet overflows, with no error, on a block whose differences take more bits than this.
@@ -28,6 +30,10 @@ class Encoding:
     def delta_columns(self, schema: pa.Schema) -> list[str]:
         """Return the names of the schema's columns that are delta-encoded."""
         return [field.name for field in schema if path_of(field.name, field.type) in self.delta]
+
+    def with_graph_key(self) -> Self:
+        """Return this encoding for a table that also has the graph key. With statistics, a filter on it skips rows."""
+        return replace(self, dictionary=self.dictionary | {GRAPH_KEY}, statistics=self.statistics | {GRAPH_KEY})
 
     def safe_for(self, row_groups: Iterable[pa.Table]) -> Self:
         """Return this encoding, but plain for each column that some reader would get wrong as differences."""

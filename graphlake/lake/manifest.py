@@ -11,6 +11,7 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
+from graphlake.lake.graph_key import lacks_graph_key
 from graphlake.lake.schema import Table
 from graphlake.lake.splits import split_word
 from graphlake.util.digest import digest_of
@@ -26,7 +27,7 @@ class FileRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     digest: str
     """The digest of the bytes that its stage wrote. It stands for the rows in whatever is derived from them."""
     reencoded: str = ""
-    """The digest of its present bytes, if a migration has written the same rows in another encoding."""
+    """The digest of its present bytes, if a migration has written its rows again."""
     portable: str = ""
     """The portable digest of its rows, if they name source files."""
 
@@ -75,9 +76,14 @@ class TableRecord(msgspec.Struct, frozen=True):
     def schema(self) -> pa.Schema:
         return pa.ipc.read_schema(pa.py_buffer(self.arrow_schema))
 
+    @property
+    def lacks_graph_key(self) -> bool:
+        """Whether its files are too old to have the graph key, which they would get today."""
+        return not self.internal and lacks_graph_key(self.schema)
+
     def is_like(self, table: Table) -> bool:
         """Return whether the table was published as it is declared now."""
-        return self.internal == table.internal and self.schema.equals(table.schema)
+        return self.internal == table.internal and self.schema.equals(table.stored_schema)
 
 
 class Manifest(msgspec.Struct, frozen=True):

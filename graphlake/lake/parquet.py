@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from graphlake.lake.graph_key import rows_with_graph_key
 from graphlake.lake.manifest import FileRecord
 from graphlake.lake.migrations.rows import with_added_columns
-from graphlake.lake.parquet_file import OpenFile
+from graphlake.lake.parquet_file import OpenFile, row_groups_in
 from graphlake.lake.schema import Table
 from graphlake.storage import storage_for
 
@@ -44,21 +45,21 @@ class ShardReader(ExitStack):
         return sum(self._file(table, path).metadata.num_rows for path in self._paths.get(table.name, ()))
 
     def read(self, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
-        """Return all of a table's rows, with the given columns or else with all."""
+        """Return all of a table's rows, with the given columns or else with all that it declares."""
+        columns = table.schema.names if columns is None else columns
         rows = self._cached(table, columns)
         return self._read(table, columns) if rows is None else rows
 
     def batches(self, table: Table, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Yield about one row group at a time, for tables that may not fit in memory."""
-        paths = self._paths.get(table.name, ())
+        paths, columns = self._paths.get(table.name, ()), table.schema.names if columns is None else columns
         if (rows := self._cached(table, columns)) is not None:
             yield rows
             return
         for path in paths:
             with ShardReader({}) as passing:  # This reader would keep them all open.
                 file = (self if len(paths) == 1 or path in self._opened else passing)._file(table, path)
-                for group in range(file.num_row_groups):
-                    rows = file.read_row_group(group, columns, use_threads=False)
+                for rows in row_groups_in(file, columns):
                     yield with_added_columns(rows, table, columns, path)
 
     def head(self, table: Table, rows: int, columns: Sequence[str]) -> pa.Table:
@@ -69,22 +70,22 @@ class ShardReader(ExitStack):
                 return with_added_columns(pa.Table.from_batches([batch]), table, columns, path)
         return table.schema.empty_table().select(columns)
 
-    def _read(self, table: Table, columns: Sequence[str] | None) -> pa.Table:
+    def _read(self, table: Table, columns: Sequence[str]) -> pa.Table:
         parts = [
             with_added_columns(self._file(table, path).read(columns, use_threads=False), table, columns, path)
             for path in self._paths.get(table.name, ())
         ]
-        return pa.concat_tables(parts) if parts else table.schema.empty_table().select(columns or table.schema.names)
+        return pa.concat_tables(parts) if parts else table.stored_schema.empty_table().select(columns)
 
-    def _cached(self, table: Table, columns: Sequence[str] | None) -> pa.Table | None:
+    def _cached(self, table: Table, columns: Sequence[str]) -> pa.Table | None:
         """Return the rows from the cache, after filling it. Return None if they are not worth keeping there."""
         if not self._may_cache or len(table.columns) > _MOST_CACHED_COLUMNS or not self._paths.get(table.name):
             return None
         kept = [column.name for column in table.columns if not column.is_bulky]
         if table.name not in self._cache and self.num_rows(table) * len(kept) <= _MOST_CACHED_CELLS:
             self._cache[table.name] = self._read(table, kept).unify_dictionaries().combine_chunks()
-        rows, wanted = self._cache.get(table.name), table.schema.names if columns is None else columns
-        return rows.select(wanted) if rows is not None and set(wanted) <= set(rows.schema.names) else None
+        rows = self._cache.get(table.name)
+        return rows.select(columns) if rows is not None and set(columns) <= set(rows.schema.names) else None
 
     def _file(self, table: Table, path: str) -> pq.ParquetFile:
         if path not in self._opened:
@@ -107,12 +108,13 @@ class ShardWriter:
 
     Args:
         folder: Where the files go, usually a stage's staging folder.
+        collection: The shard's collection.
         split: The shard's split.
         shard: The shard's name, or None for the file that stands for a table without rows.
     """
 
-    def __init__(self, folder: str, split: str, shard: str | None) -> None:
-        self._folder, self._split, self._shard = folder, split, shard
+    def __init__(self, folder: str, collection: str, split: str, shard: str | None) -> None:
+        self._folder, self._collection, self._split, self._shard = folder, collection, split, shard
         self._open: dict[str, OpenFile] = {}
 
     def write(self, table: Table, rows: pa.Table | Mapping[str, Any]) -> None:
@@ -124,6 +126,8 @@ class ShardWriter:
         """
         rows = table.rows_to_write(columns_of(rows) if isinstance(rows, pa.Table) else rows)
         if rows.num_rows:
+            if table.gets_graph_key:
+                rows = rows_with_graph_key(rows, self._collection, self._split)
             self.start(table, rows)
             self._open[table.name].write(rows)
 

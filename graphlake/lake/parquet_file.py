@@ -1,8 +1,9 @@
 """Writing one Parquet file, encoded to suit its rows."""
 
+import base64
 import posixpath
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO
 
@@ -27,10 +28,15 @@ _FEW_VALUES = 1 << 8
 _FEW_CHANGES = 0.15
 
 
-def open_writer(
-    file: IO[bytes], schema: pa.Schema, encoding: Encoding, metadata: Mapping[str, bytes | str]
-) -> pq.ParquetWriter:
-    """Start a Parquet file with the settings that all of a lake's files share."""
+def open_writer(file: IO[bytes], schema: pa.Schema, encoding: Encoding, stored_schema: pa.Schema) -> pq.ParquetWriter:
+    """Start a Parquet file with the settings that all of a lake's files share.
+
+    Args:
+        file: Where to write.
+        schema: That of the rows that will be given, whose strings may come as dictionaries.
+        encoding: How to store the columns.
+        stored_schema: The table's schema with its descriptions, which the file records for its readers.
+    """
     writer = pq.ParquetWriter(
         file,
         schema,
@@ -44,13 +50,19 @@ def open_writer(
         data_page_version="1.0",
         store_schema=False,
     )
-    writer.add_key_value_metadata(metadata)
+    description = (stored_schema.metadata or {}).get(b"description", b"")
+    writer.add_key_value_metadata(
+        {"description": description, "ARROW:schema": base64.b64encode(stored_schema.serialize())}
+    )
     return writer
 
 
-def copy_row_groups(source: pq.ParquetFile, writer: pq.ParquetWriter) -> None:
-    for group in range(source.num_row_groups):
-        _append(writer, source.read_row_group(group, use_threads=False))
+def append_rows(writer: pq.ParquetWriter, rows: pa.Table) -> None:
+    writer.write_table(rows if rows.schema.equals(writer.schema) else rows.cast(writer.schema), ROW_GROUP_ROWS)
+
+
+def row_groups_in(file: pq.ParquetFile, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    return (file.read_row_group(group, columns, use_threads=False) for group in range(file.num_row_groups))
 
 
 def _preferred_encoding(table: Table, sample: pa.Table, compression: str) -> Encoding:
@@ -69,7 +81,8 @@ def _preferred_encoding(table: Table, sample: pa.Table, compression: str) -> Enc
                 dictionary.append(column.name)
         elif pa.types.is_int32(column.type) or pa.types.is_int64(column.type):
             delta.append(column.name)
-    return Encoding(compression, frozenset(dictionary), frozenset(delta), frozenset(table.key))
+    encoding = Encoding(compression, frozenset(dictionary), frozenset(delta), frozenset(table.key))
+    return encoding.with_graph_key() if table.gets_graph_key else encoding
 
 
 def _dictionary_pays(column: Column, sample: pa.Table) -> bool:
@@ -118,7 +131,7 @@ class OpenFile:
     def write(self, rows: pa.Table) -> None:
         if self._writer is not None:
             encoding = self._encoding.safe_for(_row_groups(rows))
-            _append(self._writer if encoding == self._encoding else self._start_again(self._writer, encoding), rows)
+            append_rows(self._writer if encoding == self._encoding else self._start_again(self._writer, encoding), rows)
         elif not self._held and _is_tiny(self._table, rows):
             self._held = [rows]
         else:
@@ -145,7 +158,7 @@ class OpenFile:
         preferred = _preferred_encoding(self._table, max(self._sample, sample, key=len), compression)
         writer = self._open(preferred.safe_for(group for rows in batches for group in _row_groups(rows)), sample.schema)
         for rows in batches:
-            _append(writer, rows)
+            append_rows(writer, rows)
         self._sample, self._held = None, []
         return writer
 
@@ -158,16 +171,12 @@ class OpenFile:
             self._file.seek(0)
             self._file.truncate()
             written = pq.ParquetFile(earlier, pre_buffer=False)
-            writer = self._open(encoding, written.schema_arrow)
-            copy_row_groups(written, writer)
+            writer = self._open(encoding, writer.schema)
+            for rows in row_groups_in(written):
+                append_rows(writer, rows)
         return writer
 
     def _open(self, encoding: Encoding, schema: pa.Schema) -> pq.ParquetWriter:
-        # The file records the table's schema, and not that of the rows, which may have dictionaries.
         self._writer = self._stack.enter_context(open_writer(self._file, schema, encoding, self._table.stored_schema))
         self._encoding: Encoding = encoding
         return self._writer
-
-
-def _append(writer: pq.ParquetWriter, rows: pa.Table) -> None:
-    writer.write_table(rows if rows.schema.equals(writer.schema) else rows.cast(writer.schema), ROW_GROUP_ROWS)

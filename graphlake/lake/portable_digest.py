@@ -22,7 +22,12 @@ def holds_paths(schema: pa.Schema) -> bool:
 
 
 def portable_digest_of(file: pq.ParquetFile) -> str:
-    """Digest a file's rows without the folders in their paths, and without their order, which may follow the paths."""
+    """Digest a file's rows without the folders in their paths, and without their order, which may follow the paths.
+
+    A file that names no source file needs no such digest, and gets an empty string.
+    """
+    if not (file.metadata.num_rows and holds_paths(file.schema_arrow)):
+        return ""
     total = 0
     for group in range(file.num_row_groups):
         for row in file.read_row_group(group, use_threads=False).to_pylist():

@@ -1,6 +1,5 @@
 """How a table is declared. Its one declaration drives its files, its checks and its documentation."""
 
-import base64
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from graphlake.lake.graph_key import GRAPH_KEY, GRAPH_KEY_DESCRIPTION, lacks_graph_key, schema_with_graph_key
 from graphlake.util.digest import digest_of
 
 
@@ -60,14 +60,31 @@ class Table:
         return pa.schema(fields, {"description": self.description})
 
     @cached_property
-    def stored_schema(self) -> dict[str, bytes | str]:
-        """The schema and the description, as the metadata of a Parquet file."""
-        return {"description": self.description, "ARROW:schema": base64.b64encode(self.schema.serialize())}
+    def gets_graph_key(self) -> bool:
+        """Whether its files have the column `graph_key` after the declared ones."""
+        return not self.internal and lacks_graph_key(self.schema)
+
+    @cached_property
+    def stored_schema(self) -> pa.Schema:
+        """The schema of its files."""
+        return schema_with_graph_key(self.schema) if self.gets_graph_key else self.schema
+
+    @property
+    def stored_columns(self) -> tuple[Column, ...]:
+        """The columns of its files."""
+        if not self.gets_graph_key:
+            return self.columns
+        field = self.stored_schema.field(GRAPH_KEY)
+        return *self.columns, Column(field.name, field.type, GRAPH_KEY_DESCRIPTION, field.nullable)
 
     @cached_property
     def signature(self) -> str:
         """A digest of the table's name and of its columns' names and types."""
         return digest_of(self.name, [(column.name, str(column.type), column.nullable) for column in self.columns])
+
+    def columns_named(self, *names: str) -> tuple[Column, ...]:
+        """Return some of its columns, for the declaration of a table that has them too."""
+        return tuple(self.columns[self.schema.names.index(name)] for name in names)
 
     def rows(self, columns: Mapping[str, Any]) -> pa.Table:
         """Make rows of this table from the values of each column, by name. Other names are ignored."""

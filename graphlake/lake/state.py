@@ -265,6 +265,11 @@ class LakeState:
         manifest = self.manifest_of(collection, table)
         return manifest.tables[table].schema if manifest else None
 
+    def collections_without_graph_key(self, table: str) -> list[str]:
+        """List the collections whose files of a table are too old to have the graph key, so readers must add it."""
+        manifests = {collection: self.manifest_of(collection, table) for collection in self.collections}
+        return [collection for collection, found in manifests.items() if found and found.tables[table].lacks_graph_key]
+
     def lags(self, collection: str, table: str) -> bool:
         """Return whether a table was never built, or was built from anything but what the lake now holds."""
         return self._stage_lags(collection, self.writer_of(collection, table))

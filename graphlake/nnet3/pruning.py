@@ -50,4 +50,5 @@ NNET3_PRUNE = Stage(
     execute=_execute,
     options=PRUNING_OPTIONS,
     checks=_TABLES.checks,
+    carries=_TABLES.carries,
 )

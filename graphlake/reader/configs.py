@@ -50,8 +50,13 @@ class MappedLayouts:
     def nbytes(self) -> int:
         return self.first_layout.nbytes + self.layouts.nbytes
 
-    def features(self, rows: slice, ids: Ints) -> Floats:
-        return self.layouts.take(self.choices[rows].take(ids, axis=0) + self.first_layout, axis=0)
+    def rows_of(self, ids: Ints, slots: Ints | slice) -> Ints:
+        """Return the row of `layouts` that each of these configs takes in each of these slots."""
+        rows: Ints = self.choices.take(ids, axis=0)[:, slots] + self.first_layout[slots]
+        return rows
+
+    def features(self, ids: Ints, slots: Ints | slice) -> Floats:
+        return self.layouts.take(self.rows_of(ids, slots), axis=0)
 
     def fill(self, out: Array, ids: Ints) -> None:
         """`out` is (slots, configs, features), of any type."""

@@ -9,11 +9,13 @@ from typing import SupportsIndex, get_args
 
 import numpy as np
 
-from graphlake.errors import GraphlakeError, require_choice
+from graphlake.errors import GraphlakeError, require_choice, require_whole
 from graphlake.lake.state import StoredShard
+from graphlake.reader.batches import Batches, Tickets
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.fitting import fit_configs, fit_nodes
 from graphlake.reader.graph import Graph
+from graphlake.reader.joining import BatchSize, Joiner
 from graphlake.reader.normalization import Normalizer
 from graphlake.reader.places import FullId, Place, places_in
 from graphlake.reader.recent import RECENT
@@ -23,7 +25,7 @@ from graphlake.reader.views import View
 from graphlake.util.digest import digest_of
 
 GraphChoice = str | FullId | SupportsIndex
-"""An id, a full id or a position."""
+"""An id, a graph key, a full id or a position."""
 
 
 class Dataset:
@@ -36,7 +38,7 @@ class Dataset:
         """For messages. Each graph has its own."""
         self.node_feature_names = recipe.nodes.names
         """The columns of `node_feat`."""
-        self.config_feature_names = recipe.configs.names
+        self.config_feature_names = recipe.config_names
         """The last axis of a batch's `features`."""
         self.recipe, self.places = recipe, tuple(places)
         self.graph_ids = tuple(place.graph_id for place in self.places)
@@ -45,6 +47,7 @@ class Dataset:
         for position, place in enumerate(self.places):
             self._positions[place.graph_id].append(position)
             self._positions[place.full_id].append(position)
+            self._positions[place.graph_key].append(position)
 
     def __repr__(self) -> str:
         return f"<Dataset {self._name}, {len(self):,} graphs>"
@@ -61,7 +64,7 @@ class Dataset:
     def __getitem__(self, choice: GraphChoice) -> Graph:
         first, *others = (self.places[position] for position in self._find(choice))
         if others:
-            ways = " or ".join(f"data[{repr(place.full_id)[1:-1]}]" for place in (first, *others))
+            ways = " or ".join(f"data[{place.graph_key!r}]" for place in (first, *others))
             raise KeyError(f"{len(others) + 1} graphs have the id {choice!r}. Choose one: {ways}")
         return Graph(first)
 
@@ -69,7 +72,8 @@ class Dataset:
         """Return a dataset of some of the graphs, in the given order and each once.
 
         Args:
-            choices: Positions, ids, or `(collection, split, graph_id)`. An id that several graphs share gives them all.
+            choices: Positions, ids, graph keys, or `(collection, split, graph_id)`. An id that several graphs share
+                gives them all.
 
         Raises:
             KeyError: No graph has one of the ids.
@@ -83,6 +87,46 @@ class Dataset:
             raise TypeError("subset takes no mask. Give it np.flatnonzero(mask).")
         positions = dict.fromkeys(position for choice in choices for position in self._find(choice))
         return Dataset([self.collection], [self.split], self.recipe, (self.places[each] for each in positions))
+
+    def batches(
+        self,
+        graphs_per_batch: int = 4,
+        configs_per_graph: int = 32,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        prefer_fast: bool = False,
+        integer_layouts: bool = False,
+        pad: bool = False,
+    ) -> Batches:
+        """Return batches of several graphs, each as a dict of NumPy arrays.
+
+        Every iteration over the result is the next epoch: each graph once, with newly sampled configs.
+
+        Args:
+            graphs_per_batch: How many graphs a batch joins. The last may have fewer.
+            configs_per_graph: How many configs are sampled of each.
+            seed: Batches depend only on this and the epoch.
+            shuffle: Whether each epoch has the graphs in a new order.
+            prefer_fast: As in `Graph.sample_configs`.
+            integer_layouts: Whether `config_x` is int64, for an embedding. The configs must then not be scaled.
+            pad: Whether every batch has the same shapes, so that JAX compiles once.
+
+        Raises:
+            GraphlakeError: A count is not a positive integer, or an option does not suit the graphs.
+
+        Example:
+            for batch in data.batches(graphs_per_batch=4, configs_per_graph=32, pad=True):
+                loss = step(batch["x"], batch["config_x"], batch["target"], batch["mask"])
+        """
+        require_whole("graphs_per_batch", graphs_per_batch, 1)
+        require_whole("configs_per_graph", configs_per_graph, 1)
+        require_whole("seed", seed, 0)
+        if not self.recipe.has_features:
+            raise GraphlakeError(f"{self._name} is not HLO, so it has no node features to make batches of.")
+        size = BatchSize.for_any_of(self.places, int(graphs_per_batch)) if pad else None
+        joiner = Joiner(self.recipe, configs_per_graph, prefer_fast, integer_layouts, size)
+        return Batches(self.places, joiner, Tickets(len(self), graphs_per_batch, seed, shuffle))
 
     @cached_property
     def version(self) -> str:

@@ -1,15 +1,14 @@
 """Fitting scales on any choice of graphs, a shard at a time, to the same bits as the table `normalizers`."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from graphlake.hlo.names import LAYOUT_FEATURES, TILE_FEATURES
 from graphlake.hlo.tables import LAYOUT_CHOICES, TILE_CONFIGS
-from graphlake.reader.places import Place
+from graphlake.reader.places import Place, by_shard
 from graphlake.reader.scaling import FeatureScale, Method, scales_from
-from graphlake.reader.shards import Recipe, ShardLoader
+from graphlake.reader.shards import Recipe
 from graphlake.util.arrays import Floats, mask_of
 from graphlake.util.columns import matrix, numbers
 from graphlake.util.histogram import Histograms, merged_in_groups
@@ -49,7 +48,7 @@ def _fit(counts: Iterable[Histograms], names: Sequence[str], method: Method) -> 
 
 
 def _count_nodes(places: Sequence[Place], raw: Recipe) -> Iterator[Histograms]:
-    for shard, chosen in _by_shard(places):
+    for shard, chosen in by_shard(places):
         structure = shard.read_structure(raw)
         sizes = np.diff(structure.node_offsets)
         is_chosen = mask_of(np.array([place.position for place in chosen]), len(sizes))
@@ -58,7 +57,7 @@ def _count_nodes(places: Sequence[Place], raw: Recipe) -> Iterator[Histograms]:
 
 def _count_layouts(places: Sequence[Place]) -> Iterator[Histograms]:
     """Each distinct layout says how many configs take it, so no config is read."""
-    for shard, _ in _by_shard(places):
+    for shard, _ in by_shard(places):
         with shard.stored.open(LAYOUT_CHOICES) as reader:
             for rows in reader.batches(LAYOUT_CHOICES, [*LAYOUT_FEATURES, "num_configs"]):
                 layouts = matrix(rows, LAYOUT_FEATURES).astype(np.float32)
@@ -66,7 +65,7 @@ def _count_layouts(places: Sequence[Place]) -> Iterator[Histograms]:
 
 
 def _count_tiles(places: Sequence[Place]) -> Iterator[Histograms]:
-    for shard, chosen in _by_shard(places):
+    for shard, chosen in by_shard(places):
         is_chosen, start = np.zeros(shard.stored.files[TILE_CONFIGS.name].record.rows, bool), 0
         for place in chosen:
             is_chosen[place.config_rows] = True
@@ -79,10 +78,3 @@ def _count_tiles(places: Sequence[Place]) -> Iterator[Histograms]:
 def _count(features: Floats) -> Iterator[Histograms]:
     for start in range(0, len(features), _ROWS_PER_BLOCK):
         yield Histograms.of_matrix(features[start : start + _ROWS_PER_BLOCK].T.copy())
-
-
-def _by_shard(places: Sequence[Place]) -> Iterator[tuple[ShardLoader, list[Place]]]:
-    groups = defaultdict(list)
-    for place in places:
-        groups[place.shard.key].append(place)
-    return ((group[0].shard, group) for group in groups.values())

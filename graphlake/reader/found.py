@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graphlake.ir.assumed_sizes import ASSUMED_SIZES, AssumedSize, assumed_sizes_in
 from graphlake.ir.shard_graphs import rows_of
+from graphlake.lake.graph_key import GRAPH_KEY, graph_key_of
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
 from graphlake.lake.state import LakeState
@@ -22,7 +23,11 @@ class GraphKey(NamedTuple):
     graph_id: str
 
     def __str__(self) -> str:
-        return f"{self.graph_id} --collection {self.collection} --split {self.split}"
+        """Return it as the column `graph_key` has it, which is also how commands take it."""
+        return graph_key_of(*self)
+
+    def as_json(self) -> dict[str, str]:
+        return {**self._asdict(), GRAPH_KEY: str(self)}
 
 
 class Question(NamedTuple):

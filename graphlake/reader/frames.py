@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from graphlake.errors import LakeChangedError
+from graphlake.lake.graph_key import GRAPH_KEY
 from graphlake.lake.state import LakeState, changed
 from graphlake.reader.lagging import split_by_lag
 
@@ -56,7 +57,7 @@ def scan(state: LakeState, table: str, collections: Sequence[str]) -> pl.LazyFra
         state.require_current(collection, [table])
     lake, record = state.lake, state.tables()[table]
     present = lake.storage.walk(lake.table_folder(record)).files
-    paths, schemas = defaultdict(list), set()
+    paths, schemas, without_key = defaultdict(list), set(), state.collections_without_graph_key(table)
     for collection in collections:
         for file in state.files(collection, table):
             if file.path not in present:
@@ -68,13 +69,23 @@ def scan(state: LakeState, table: str, collections: Sequence[str]) -> pl.LazyFra
             else None
         )
     parquet = partial(pl.scan_parquet, glob=False, storage_options=lake.storage.polars_options())
+
+    def completed(rows: pl.LazyFrame, collection: str) -> pl.LazyFrame:
+        key = pl.concat_str("collection", "split", "graph_id", separator="/").alias(GRAPH_KEY)
+        return _partitions_last(rows.with_columns(key)) if collection in without_key else rows
+
     if "=" not in lake.root and len(schemas) == 1:
         files = [path for of_split in paths.values() for path in of_split]
-        return parquet(files, hive_partitioning=True, hive_schema={"collection": pl.String, "split": pl.String})
+        rows = parquet(files, hive_partitioning=True, hive_schema={"collection": pl.String, "split": pl.String})
+        return completed(rows, collections[0])
     # Polars would take the lake's own path for partitions too, and cannot scan two schemas, as an upgrade that was
     # interrupted leaves them. This way is right, but a filter skips no files.
     parts = (
-        parquet(files, hive_partitioning=False).with_columns(collection=pl.lit(collection), split=pl.lit(split))
-        for (collection, split), files in paths.items()
+        completed(parquet(files, hive_partitioning=False).with_columns(collection=pl.lit(c), split=pl.lit(split)), c)
+        for (c, split), files in paths.items()
     )
-    return pl.concat(parts, how="diagonal_relaxed").select(pl.exclude("collection", "split"), "collection", "split")
+    return _partitions_last(pl.concat(parts, how="diagonal_relaxed"))
+
+
+def _partitions_last(rows: pl.LazyFrame) -> pl.LazyFrame:
+    return rows.select(pl.exclude("collection", "split"), "collection", "split")

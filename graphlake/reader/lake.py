@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from graphlake.engine.lake_guard import note_reading
@@ -96,7 +97,7 @@ class Lake:
         return scan_whole_table(state, name)
 
     def duckdb(self) -> "DuckDBPyConnection":
-        """Return a new connection with a view of each table as it is now, and `layouts` and `layout_effects`.
+        """Return a new connection with a view of each table as it is now, and the views of layout configs.
 
         Raises:
             GraphlakeError: The `sql` extra is not installed.
@@ -118,6 +119,7 @@ class Lake:
         drop_constant: bool = False,
         repair_padding: bool = False,
         memory_features: bool = False,
+        layout_features: bool = False,
     ) -> Dataset:
         """Return the graphs of some splits as they are now.
 
@@ -132,6 +134,7 @@ class Lake:
             drop_constant: Leave out the features that are constant where those were fitted.
             repair_padding: Pad node features 134–139 with −1, as configs are, instead of 0.
             memory_features: Append `allocated_bytes`, `lifetime`, `live_bytes` and `depth` to the node features.
+            layout_features: Append `added_padding`, `padding_share` and `is_changed` to the features of each layout.
 
         Raises:
             GraphlakeError: The lake has no such graphs, or an option does not suit them.
@@ -149,6 +152,10 @@ class Lake:
             holds, view, uses_features=bool(normalize or drop_constant or repair_padding or memory_features)
         )
         recipe = Recipe.raw(holds[collections[0]], view, dedup, bool(repair_padding), bool(memory_features))
+        if layout_features:
+            if not any(config_kind(held) == "layout" for held in holds.values()):
+                raise GraphlakeError(f"{collections[0]} has no layout configs to add layout_features to.")
+            recipe = replace(recipe, with_layout_features=True)
         if isinstance(normalize, Normalizer):
             recipe = normalized(recipe, normalize, scale=True, drop_constant=drop_constant)
         elif normalize or drop_constant:

@@ -1,4 +1,4 @@
-"""Finding one graph in a lake by its id, and one of its nodes by its name."""
+"""Finding one graph in a lake by its id or its graph key, and one of its nodes by its name."""
 
 import difflib
 import posixpath
@@ -57,7 +57,8 @@ class GraphIndex:
         key = self._the_one(name, collection, split)
         shown, holds = f"{key.graph_id} ({key.collection}, {key.split})", self.state.holds(key.collection)
         opener = partial(self.shards[key].open, by_size=True)
-        return FoundGraph(key, shown, self._origin_of(key, name), holds, opener, self.state)
+        origin = self._origin_of(key, key.graph_id if name == str(key) else name)
+        return FoundGraph(key, shown, origin, holds, opener, self.state)
 
     def _the_one(self, name: str, collection: str | None, split: str | None) -> GraphKey:
         keys, named = list(self.shards), self._named(name)
@@ -84,9 +85,14 @@ class GraphIndex:
         return self.origins(key.collection).origin_of(name, key.split, key.graph_id, next(iter(paths), None))
 
     def _named(self, name: str) -> list[GraphKey]:
-        """A name with a folder may have fewer folders than the id, or else more of those that the file lies in."""
+        """List the graphs whose graph key or id is the name.
+
+        A name with a folder may also have fewer folders than the id, or else more of those that the file lies in.
+        """
         if "/" not in name:
             return [key for key in self.shards if key.graph_id == name]
+        if with_this_key := [key for key in self.shards if str(key) == name]:
+            return with_this_key
         alike = [key for key in self.shards if is_tail(posixpath.basename(name), key.graph_id)]
         return [key for key in alike if is_tail(name, key.graph_id)] or [
             key for key in alike if self.origins(key.collection).paths_named(name, key.split, key.graph_id)
@@ -121,7 +127,10 @@ def find_node(graph: PrunedGraph, wanted: str) -> int:
     raise GraphlakeError(f"{fault}.{f' Candidates:{candidates}' if nodes else ''}")
 
 
-def _resembling(graph_id: str, keys: list[GraphKey]) -> list[GraphKey]:
+def _resembling(name: str, keys: list[GraphKey]) -> list[GraphKey]:
+    """Return the graphs whose ids are like the name, or like the id in it if it has the form of a graph key."""
+    parts = name.split("/", 2)
+    graph_id = parts[2] if len(parts) == 3 and parts[1] in ALL_SPLITS else name
     return [keys[position] for position in _like(graph_id, [key.graph_id for key in keys])] or keys
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from graphlake.hlo.layouts import OWN_LAYOUT_FEATURES, own_layouts
 from graphlake.hlo.names import NODE_FEATURES
 from graphlake.hlo.tables import NODES
 from graphlake.hlo.training_tables import MEMORY_FEATURES
@@ -13,9 +14,6 @@ from graphlake.ir.shard_graphs import ShardGraphs
 from graphlake.lake.parquet import ShardReader
 from graphlake.util.arrays import Floats, Mask
 from graphlake.util.columns import matrix
-
-PADDED_FEATURES = NODE_FEATURES[-6:]
-"""The output's layout. The source pads it with 0, which is also an axis."""
 
 _NODES_PER_BLOCK = 2048  # Blocks that fit the processor's cache transpose faster.
 
@@ -36,7 +34,7 @@ def node_features(shard: ShardReader, nodes: Mask, *, repair_padding: bool, with
         for block in batch.to_batches(_NODES_PER_BLOCK):
             features[start : (start := start + block.num_rows), :width] = block.to_tensor()
     if repair_padding:
-        features[:, width - len(PADDED_FEATURES) : width] = repaired_padding(shard)[nodes]
+        features[:, width - len(OWN_LAYOUT_FEATURES) : width] = repaired_padding(shard)[nodes]
     if with_memory:
         features[:, width:] = memory_features(shard)[nodes]
     return features
@@ -57,10 +55,5 @@ def memory_features(shard: ShardReader) -> Floats:
 
 
 def repaired_padding(shard: ShardReader) -> Floats:
-    """The PADDED_FEATURES of all of a shard's nodes, with −1 beyond each node's rank."""
-    rows = shard.read(NODES, [*PADDED_FEATURES, "shape_dimensions_sum"])
-    axes = matrix(rows, PADDED_FEATURES)
-    highest = axes.max(axis=1, keepdims=True)
-    # All zeros is the layout of a vector, or the padding of a scalar.
-    rank = np.where(highest > 0, highest + 1, matrix(rows, ["shape_dimensions_sum"]) > 0)
-    return np.where(np.arange(len(PADDED_FEATURES)) < rank, axes, np.float32(-1))
+    """The OWN_LAYOUT_FEATURES of all of a shard's nodes, with −1 beyond each node's rank."""
+    return own_layouts(shard.read(NODES, [*OWN_LAYOUT_FEATURES, "shape_dimensions_sum"]))

@@ -1,10 +1,12 @@
 """Where each graph's rows are."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphlake.hlo.tables import LAYOUT_CHOICES, LAYOUT_CONFIGS, TILE_CONFIGS
 from graphlake.ir.tables import GRAPHS, INSTRUCTIONS
+from graphlake.lake.graph_key import graph_key_of
 from graphlake.lake.state import LakeState
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.shards import Derivation, Origin, Recipe, ShardLoader
@@ -27,6 +29,10 @@ class Place(NamedTuple):
     @property
     def full_id(self) -> FullId:
         return self.shard.collection, self.shard.stored.split, self.graph_id
+
+    @property
+    def graph_key(self) -> str:
+        return graph_key_of(*self.full_id)
 
 
 def places_of(
@@ -59,3 +65,11 @@ def places_in(shard: ShardLoader) -> Iterator[Place]:
     identities = zip(texts(graphs, "graph_id"), texts(graphs, "fingerprint"), strict=True)
     for position, (graph_id, fingerprint) in enumerate(identities):
         yield Place(graph_id, fingerprint, shard, position, slice(offsets[position], offsets[position + 1]))
+
+
+def by_shard(places: Sequence[Place]) -> Iterator[tuple[ShardLoader, list[Place]]]:
+    """Yield each shard once, with those of the places that are in it."""
+    groups = defaultdict(list)
+    for place in places:
+        groups[place.shard.key].append(place)
+    return ((group[0].shard, group) for group in groups.values())

@@ -4,8 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from graphlake.hlo.costs import costs_of, targets_of
 from graphlake.reader.dedup import Dedup, Measurements, merge_duplicates
-from graphlake.util.arrays import Array, Ints
+from graphlake.util.arrays import Array, Floats, Ints
 
 # The fastest eighth of the configs get half of the draws.
 _FAST_EXPONENT = 3
@@ -39,6 +40,15 @@ class Population:
     def normalizer_ns(self, ids: Ints | None = None) -> Ints | None:
         normalizers = self._measurements.normalizer_ns
         return None if normalizers is None else self._of(normalizers, ids, np.int64)
+
+    def target(self, runtime_ns: Array, normalizer_ns: Ints | None) -> Floats:
+        return targets_of(costs_of(runtime_ns, normalizer_ns), self.fastest)
+
+    @cached_property
+    def fastest(self) -> float:
+        """The lowest cost that is known, after dedup. It is infinite for a graph without any."""
+        costs = costs_of(self._measurements.runtime_ns, self._measurements.normalizer_ns)
+        return float(costs.min(initial=np.inf) or costs.min(initial=np.inf, where=costs > 0))
 
     def _of(self, values: Array, ids: Ints | None, dtype: type[np.generic]) -> Array:
         if ids is None and not self._dedups:

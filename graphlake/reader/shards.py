@@ -1,16 +1,17 @@
 """Loading what a dataset needs of a shard, when it is first asked for."""
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from graphlake.errors import LakeChangedError
 from graphlake.hlo.collections import CONFIG_FEATURES, FEATURES, Kind, config_kind
+from graphlake.hlo.layouts import LayoutFeatures
 from graphlake.hlo.names import NODE_FEATURES
 from graphlake.hlo.tables import LAYOUT_CHOICES, NODES, TILE_CONFIGS
 from graphlake.hlo.training_tables import MEMORY_FEATURES
@@ -23,6 +24,7 @@ from graphlake.lake.state import LakeState, StoredShard
 from graphlake.reader.cache import ConfigCache
 from graphlake.reader.configs import MappedLayouts, MappedTiles, measurements_of
 from graphlake.reader.dedup import Dedup, Measurements
+from graphlake.reader.layout_features import APPENDED_FEATURES, with_appended_features
 from graphlake.reader.node_features import node_features
 from graphlake.reader.recent import RECENT
 from graphlake.reader.sampling import Population
@@ -31,6 +33,8 @@ from graphlake.reader.views import ShardViews, View
 from graphlake.util.arrays import Floats, Ints, offsets_of, positions_within
 from graphlake.util.columns import numbers
 from graphlake.util.digest import digest_of
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Recipe:
     with_memory: bool
     nodes: Scaler
     configs: Scaler
+    with_layout_features: bool = False
 
     @classmethod
     def raw(
@@ -68,6 +73,11 @@ class Recipe:
         )
 
     @property
+    def config_names(self) -> tuple[str, ...]:
+        """The features of a config, as a batch has them."""
+        return self.configs.names + (APPENDED_FEATURES if self.with_layout_features else ())
+
+    @property
     def tables(self) -> list[Table]:
         """Those that nodes and edges come from."""
         is_needed = {
@@ -83,7 +93,8 @@ class Recipe:
     def digest(self) -> str:
         view = self.view
         walk = view if isinstance(view, str) else (int(view.hops), view.direction, bool(view.induced))
-        return digest_of(walk, self.dedup, self.repair_padding, self.nodes.digest, self.configs.digest)
+        appended = APPENDED_FEATURES if self.with_layout_features else ()
+        return digest_of(walk, self.dedup, self.repair_padding, self.nodes.digest, self.configs.digest, *appended)
 
 
 @dataclass(frozen=True)
@@ -153,12 +164,26 @@ class ShardLoader:
 
     def read_structure(self, recipe: Recipe) -> Structure:
         """Anew, and without keeping it."""
+        return self._wherever_it_is(partial(_structure_in, recipe))
+
+    def view_sizes(self) -> Ints:
+        """Return a row for each graph with its numbers of nodes, edges and slots in the view. No feature is read."""
+        return self._wherever_it_is(partial(_view_sizes_in, self.recipe))
+
+    def layout_features(self) -> LayoutFeatures:
+        return RECENT.get((self.key, "layout features"), self._load_layout_features)
+
+    def _wherever_it_is(self, read: Callable[[StoredShard], T]) -> T:
         try:
-            return _structure_in(self.stored, recipe)
+            return read(self.stored)
         except LakeChangedError:
             if not (self.origin and (moved := self.origin.find(self.stored))):
                 raise
-            return _structure_in(moved, recipe)
+            return read(moved)
+
+    def _load_layout_features(self) -> LayoutFeatures:
+        with self.stored.open(GRAPHS, NODES, LAYOUT_CHOICES) as reader:
+            return LayoutFeatures.of(reader)
 
     def configs(self) -> MappedLayouts | MappedTiles:
         return RECENT.get((self.key, "configs"), self._load_configs)
@@ -174,11 +199,21 @@ class ShardLoader:
         return RECENT.get((self.key, "measurements"), load) if TILE_CONFIGS.name in self.stored.files else load()
 
     def _load_configs(self) -> MappedLayouts | MappedTiles:
-        kind = MappedTiles if TILE_CONFIGS.name in self.stored.files else MappedLayouts
-        return kind.load(self.stored, self.cache, self.recipe.configs)
+        if TILE_CONFIGS.name in self.stored.files:
+            return MappedTiles.load(self.stored, self.cache, self.recipe.configs)
+        layouts = MappedLayouts.load(self.stored, self.cache, self.recipe.configs)
+        return with_appended_features(layouts, self.layout_features()) if self.recipe.with_layout_features else layouts
 
 
-def _structure_in(stored: StoredShard, recipe: Recipe) -> Structure:
+def _view_sizes_in(recipe: Recipe, stored: StoredShard) -> Ints:
+    with stored.open(*(table for table in recipe.tables if table not in (NODES, COMMANDS)), LAYOUT_CHOICES) as reader:
+        views = ShardViews(reader)
+        node_offsets, edge_offsets = views.offsets_in(views.select(recipe.view))
+        num_slots = np.full(len(views.graphs.ids), len(views.slot_nodes))
+        return np.column_stack([np.diff(node_offsets), np.diff(edge_offsets), num_slots])
+
+
+def _structure_in(recipe: Recipe, stored: StoredShard) -> Structure:
     with stored.open(*recipe.tables, LAYOUT_CHOICES) as reader:
         views = ShardViews(reader)
         chosen = views.select(recipe.view)
@@ -188,15 +223,14 @@ def _structure_in(stored: StoredShard, recipe: Recipe) -> Structure:
             features = node_features(
                 reader, chosen.nodes, repair_padding=recipe.repair_padding, with_memory=recipe.with_memory
             )
-        rows_before = offsets_of(chosen.nodes)
-        node_offsets = rows_before[views.graphs.node_offsets]
-        row = rows_before[:-1] - np.repeat(node_offsets[:-1], views.graphs.num_nodes)
+        node_offsets, edge_offsets = views.offsets_in(chosen)
+        row = offsets_of(chosen.nodes)[:-1] - np.repeat(node_offsets[:-1], views.graphs.num_nodes)
         return Structure(
             node_offsets=node_offsets,
             node_ids=positions_within(views.graphs.num_nodes)[chosen.nodes].astype(np.int32),
             node_opcode=opcodes,
             node_feat=recipe.nodes.apply(features),
-            edge_offsets=offsets_of(chosen.edges)[offsets_of(numbers(views.graphs.rows, "num_edges"))],
+            edge_offsets=edge_offsets,
             edge_index=row[np.stack([views.consumer, views.producer], axis=1)[chosen.edges]],
             node_config_ids=row[views.slot_nodes],
             node_splits=views.graphs.rows["node_splits"],

@@ -11,7 +11,7 @@ from graphlake.ir.pruned_tables import stored_kept
 from graphlake.ir.shard_graphs import ShardGraphs
 from graphlake.ir.tables import EDGES
 from graphlake.lake.parquet import ShardReader
-from graphlake.util.arrays import Ints, mask_of
+from graphlake.util.arrays import Ints, mask_of, offsets_of
 from graphlake.util.columns import numbers
 
 NamedView = Literal["full", "pruned", "focus"]
@@ -57,6 +57,11 @@ class ShardViews:
         live, neighbourhood = self._pruned.edges, view if isinstance(view, Neighbourhood) else _FOCUS
         near = neighbourhood.around(mask_of(self.slot_nodes, self.num_nodes), self.consumer[live], self.producer[live])
         return Subgraph(near.nodes, mask_of(np.flatnonzero(live)[near.edges], len(live)))
+
+    def offsets_in(self, chosen: Subgraph) -> tuple[Ints, Ints]:
+        """Return where each graph starts among the chosen nodes, and among the chosen edges."""
+        edge_offsets = offsets_of(numbers(self.graphs.rows, "num_edges"))
+        return offsets_of(chosen.nodes)[self.graphs.node_offsets], offsets_of(chosen.edges)[edge_offsets]
 
     @cached_property
     def _pruned(self) -> Subgraph:

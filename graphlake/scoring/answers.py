@@ -13,7 +13,8 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.lake.splits import SPLITS
 from graphlake.lake.state import LakeState, StoredShard
 from graphlake.submission import submission_id
-from graphlake.util.arrays import Floats
+from graphlake.util.arrays import Floats, Mask
+from graphlake.util.columns import numbers
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Answer:
     graph: KnownGraph
     runtimes: Floats
     """By `config_id`. For a tile graph, divided by the normalizer. 0 where not measured."""
+    is_duplicate: Mask
+    """By `config_id`, whether an earlier config has the same features."""
 
 
 def graphs_by_submission_id(lake: LakeFolder) -> dict[str, list[KnownGraph]]:
@@ -61,13 +64,10 @@ def answers_for(graphs: Iterable[KnownGraph]) -> Iterator[Answer]:
     for graph in graphs:
         by_shard[id(graph.shard)][graph.graph_id] = graph
     for wanted in by_shard.values():
-        runtimes = _runtimes_beside(next(iter(wanted.values())))
-        yield from (Answer(graph, runtimes[graph_id]) for graph_id, graph in wanted.items())
-
-
-def _runtimes_beside(graph: KnownGraph) -> dict[str, Floats]:
-    """Of all the graphs in this one's shard."""
-    with graph.shard.open(by_size=True) as shard:
-        graphs = ShardGraphs(shard)
-        runtimes = config_costs(shard)
-    return {graph_id: runtimes[rows] for graph_id, rows in zip(graphs.ids, config_slices(graphs), strict=True)}
+        with next(iter(wanted.values())).shard.open(by_size=True) as shard:
+            in_shard, runtimes = ShardGraphs(shard), config_costs(shard)
+            table = TILE_CONFIGS if shard.num_rows(TILE_CONFIGS) else LAYOUT_CONFIGS
+            configs = shard.read(table, ["config_id", "config_group"])
+        is_duplicate = numbers(configs, "config_group") != numbers(configs, "config_id")
+        rows = dict(zip(in_shard.ids, config_slices(in_shard), strict=True))
+        yield from (Answer(graph, runtimes[rows[id_]], is_duplicate[rows[id_]]) for id_, graph in wanted.items())

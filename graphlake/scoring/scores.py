@@ -159,6 +159,9 @@ def _score_row(row: SubmissionRow, answer: Answer, indices: Indices | None, repo
     chosen = indices.get(answer.graph.graph_id) if indices else None
     notes = ["not in the indices, so scored on all its configs"] if indices is not None and chosen is None else []
     scored = _scored_configs(answer.runtimes, chosen)
+    if kind == "layout" and answer.is_duplicate[len(ranking) :].all() and ranking.max() < len(ranking):
+        # `write_submission` ranks left-out duplicates last, but cannot know of those above the highest id that it gets.
+        ranking = np.concatenate([ranking, np.arange(len(ranking), num_configs)])
     rank = np.full(num_configs, np.inf)
     rank[ranking] = np.arange(len(ranking))
     scores = _scores_of_list(kind, rank[scored], answer.runtimes[scored])

@@ -57,7 +57,7 @@ def graph_table(
     DataFrame for each of `reads`. It returns the values of each column, or None for no rows.
 
     Args:
-        columns: The table's columns. `graph_id` is added in front of them.
+        columns: The table's columns. `graph_id` is added in front of them, and `graph_key` after them.
         key: The columns that identify a row within a graph. Leave it out for one row for each graph.
         view: `pruned` for the kept nodes, or `full` for all.
         reads: The names of tables, built in or of plugins. The function gets that graph's rows of each.
@@ -128,7 +128,10 @@ def _execute(task: Task) -> None:
 
 def _arguments(stage: GraphTable, task: Task) -> Iterator[tuple[Graph, dict[str, Any]]]:
     """Yield each graph with its rows of the tables that are given. One without graph ids is given whole."""
-    whole = {table.name: frame_of(table, task.inputs.read(table)) for table in stage.given_tables}
+    whole = {
+        table.name: frame_of(task.inputs.read(table, table.stored_schema.names), table.stored_schema)
+        for table in stage.given_tables
+    }
     by_graph = {
         name: rows.partition_by(GRAPH_ID.name, as_dict=True) for name, rows in whole.items() if GRAPH_ID.name in rows
     }

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from graphlake.engine.stage import Stage, Task, per_split
 from graphlake.hlo.collections import CONFIG_FEATURES, Kind, config_kind
+from graphlake.hlo.layouts import OWN_LAYOUT_FEATURES
 from graphlake.hlo.names import NODE_FEATURES
 from graphlake.hlo.tables import LAYOUT_CHOICES, NODES
 from graphlake.hlo.training_tables import FEATURE, MEMORY_FEATURES, NORMALIZERS
@@ -17,7 +18,7 @@ from graphlake.ir.buffers import COMMANDS
 from graphlake.ir.pruned_tables import REMOVED_NODES
 from graphlake.ir.tables import EDGES, GRAPHS
 from graphlake.lake.schema import Table
-from graphlake.reader.node_features import PADDED_FEATURES, feature_batches, memory_features, repaired_padding
+from graphlake.reader.node_features import feature_batches, memory_features, repaired_padding
 from graphlake.reader.scaling import Method, scales_from
 from graphlake.reader.views import FEATURE_SETS, ShardViews, View, feature_set_of
 from graphlake.tables.statistics import FEATURE_STATS, SUMMARY_COLUMNS
@@ -37,7 +38,7 @@ FOCUS_STATS = Table(
 )
 
 _FOCUS_SET = FEATURE_SETS["focus"]
-_REPAIRED = {name: f"repaired {name}" for name in PADDED_FEATURES}
+_REPAIRED = {name: f"repaired {name}" for name in OWN_LAYOUT_FEATURES}
 _DERIVED = (*_REPAIRED.values(), *MEMORY_FEATURES)
 _NUMBERING = FeatureNumbering(tuple(FEATURE_SETS.values()), NODE_FEATURES + _DERIVED)
 

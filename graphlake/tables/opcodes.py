@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.engine.plots import Plot, largest
-from graphlake.engine.stage import Task
+from graphlake.engine.stage import Carried, Task, carried
 from graphlake.hlo.collections import FEATURES
 from graphlake.hlo.tables import NODES
 from graphlake.ir.pruned_tables import stored_kept
@@ -31,6 +31,10 @@ OPCODE_STATS = Table(
     "One row for each opcode that occurs in a split.",
     _KEY,
     (*_COLUMNS, Column("share", pa.float64(), "Its share of the split's nodes.")),
+)
+CARRIED_OPCODES = (
+    *carried(OPCODE_STATS, NODES, *_KEY),
+    Carried(OPCODE_STATS, "opcode_name", INSTRUCTIONS, "operation"),
 )
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from graphlake.engine.checks import Check, first_faults
 from graphlake.engine.plots import Plot, commonest_of
-from graphlake.engine.stage import Stage, Task
+from graphlake.engine.stage import Carried, Stage, Task, carried
 from graphlake.hlo.tables import LAYOUT_CHOICES, NODES, PRUNED_NODES
 from graphlake.ir.pruned_tables import PRUNED_EDGES, PRUNING_OPTIONS, REMOVAL_REASONS, REMOVED_NODES, PrunedTables
 from graphlake.ir.pruning import kept_nodes
 from graphlake.ir.shard_graphs import ShardGraphs
-from graphlake.ir.tables import EDGES, GRAPHS
+from graphlake.ir.tables import EDGES, GRAPHS, INSTRUCTIONS
 from graphlake.lake.parquet import ShardReader
 from graphlake.reader.programs import NODE_TABLES, STRUCTURE_TABLES, programs_in
 from graphlake.util.columns import label_positions, labels
@@ -45,6 +45,11 @@ PRUNE = Stage(
     plots=(
         Plot(REMOVED_NODES.name, "removed_by_reason", "Nodes removed, by reason", _removals),
         commonest_of(REMOVED_NODES, "opcode_name", "removed_by_opcode", "Nodes removed, by opcode"),
+    ),
+    carries=(
+        *_TABLES.carries,
+        *carried(REMOVED_NODES, INSTRUCTIONS),
+        Carried(REMOVED_NODES, "opcode_name", INSTRUCTIONS, "operation"),
     ),
     version=2,
     reads=STRUCTURE_TABLES,

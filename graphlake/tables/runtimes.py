@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphlake.engine.plots import histogram_of
-from graphlake.engine.stage import per_pool
+from graphlake.engine.stage import carried, per_pool
 from graphlake.hlo.costs import costs_of
 from graphlake.hlo.tables import LAYOUT_CONFIGS, TILE_CONFIGS
 from graphlake.ir.tables import GRAPHS
@@ -61,3 +61,4 @@ RUNTIMES = replace(
     plots=(histogram_of("runtime_stats", "spread", "runtime_spread", "Graphs by slowest ÷ fastest config"),),
 )
 RUNTIME_STATS = RUNTIMES.table
+RUNTIMES = replace(RUNTIMES, carries=carried(RUNTIME_STATS, GRAPHS))

@@ -7,7 +7,7 @@ from graphlake.engine.stage import Task, per_split
 from graphlake.errors import GraphlakeError
 from graphlake.lake.schema import Column, Table
 from graphlake.storage import storage_for
-from graphlake.tables.user_table import UserCheck, UserTable, converted_rows, frame_of, returned_columns, stage_fields
+from graphlake.tables.user_table import UserCheck, UserTable, converted_rows, returned_columns, stage_fields
 
 if TYPE_CHECKING:
     import polars as pl
@@ -27,7 +27,7 @@ def table(
     `reads`, and returns a Polars or Arrow table, a dict of columns, or None for no rows.
 
     Args:
-        columns: All the table's columns.
+        columns: The table's columns. If `graph_id` is among them, `graph_key` is added after them.
         key: The columns that identify a row within a split. Leave it out for one row for each split.
         reads: The names of tables, built in or of plugins. The table is built in each collection that has them all.
         checks: Functions that are given one split's rows as a DataFrame, and return those that are wrong, or else
@@ -77,5 +77,5 @@ def _scan(task: Task, given: Table) -> "pl.LazyFrame":
         options = storage_for(paths[0]).polars_options()
         rows = pl.scan_parquet(paths, glob=False, hive_partitioning=False, storage_options=options)
     else:
-        rows = frame_of(given, given.schema.empty_table()).lazy()
+        rows = pl.DataFrame(given.stored_schema.empty_table()).lazy()
     return rows.with_columns(collection=pl.lit(task.collection), split=pl.lit(task.split))

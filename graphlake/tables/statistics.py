@@ -16,7 +16,14 @@ from graphlake.ir.pruned_tables import REMOVED_NODES
 from graphlake.ir.tables import GRAPHS, INSTRUCTIONS
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Column, Table
-from graphlake.tables.opcodes import OPCODE_COUNTS, OPCODE_MIX, OPCODE_STATS, count_opcodes, merge_opcode_counts
+from graphlake.tables.opcodes import (
+    CARRIED_OPCODES,
+    OPCODE_COUNTS,
+    OPCODE_MIX,
+    OPCODE_STATS,
+    count_opcodes,
+    merge_opcode_counts,
+)
 from graphlake.tables.value_counts import (
     FEATURE_SET,
     VALUE_COUNTS,
@@ -157,6 +164,7 @@ STATISTICS = Stage(
             _shifted_features,
         ),
     ),
+    carries=CARRIED_OPCODES,
     reads=(GRAPHS, VALUE_COUNTS, OPCODE_COUNTS),
     writes=(FEATURE_STATS, OPCODE_STATS),
     plan=per_split,

@@ -13,6 +13,7 @@ from graphlake.engine.checks import Check
 from graphlake.engine.plugin_code import PluginCode
 from graphlake.engine.stage import Stage
 from graphlake.errors import GraphlakeError
+from graphlake.lake.graph_key import GRAPH_KEY
 from graphlake.lake.parquet import ShardReader, columns_of
 from graphlake.lake.schema import Column, Table
 from graphlake.util.text import counted
@@ -174,7 +175,7 @@ def _as_check(table: Table, group_by: list[str], check: UserCheck) -> Check:
 
 
 def _findings(table: Table, group_by: list[str], check: UserCheck, shard: ShardReader) -> Iterator[str]:
-    rows = frame_of(table, shard.read(table))
+    rows = frame_of(shard.read(table), table.schema)
     groups = rows.partition_by(group_by, as_dict=True) if group_by else {("its rows",): rows}
     for (subject, *_), group in groups.items():
         if fault := _fault_found_by(check, group):
@@ -205,11 +206,11 @@ def _fault_found_by(check: UserCheck, rows: "pl.DataFrame") -> str | None:
     return f"{counted(wrong.height, 'wrong row')}, the first with {first[:_LONGEST_ROW]}"
 
 
-def frame_of(table: Table, rows: pa.Table) -> "pl.DataFrame":
-    """Convert a table's rows to Polars, with the declared types."""
+def frame_of(rows: pa.Table, schema: pa.Schema) -> "pl.DataFrame":
+    """Convert a table's rows to Polars, with the types of its schema."""
     import polars as pl  # Only plugins need it, and it is slow to import.
 
-    return pl.DataFrame(table.rows(columns_of(rows)))
+    return pl.DataFrame(rows.cast(schema))
 
 
 def returned_columns(result: Any, declared: Sequence[Column]) -> dict[str, Any]:
@@ -221,9 +222,11 @@ def returned_columns(result: Any, declared: Sequence[Column]) -> dict[str, Any]:
     if hasattr(result, "collect"):
         result = result.collect()
     given = result if isinstance(result, Mapping) else columns_of(pa.table(result))
-    if given.keys() != {column.name for column in declared}:
-        raise ValueError(f"it returned the columns {list(given)}, but declares {[column.name for column in declared]}")
-    values = {name: [value] if _is_single(value) else value for name, value in given.items()}
+    names = [column.name for column in declared]
+    # The tables that it reads have the graph key, so it may pass that on without meaning to.
+    if not set(names) <= given.keys() <= {*names, GRAPH_KEY}:
+        raise ValueError(f"it returned the columns {list(given)}, but declares {names}")
+    values = {name: [given[name]] if _is_single(given[name]) else given[name] for name in names}
     lengths = {name: len(each) for name, each in values.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"its columns differ in length: {lengths}")

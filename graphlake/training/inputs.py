@@ -30,7 +30,10 @@ class ModelInputs:
     def of(cls, lake: Lake, experiment: Experiment) -> Self:
         lake, splits = lake.pin(), training_splits(experiment.fold)
         folds = None if experiment.fold is None else [experiment.fold]
-        options = InputOptions("pruned" if experiment.kind == "tile" else "focus", "min", repair_padding=True)
+        is_layout = experiment.kind == "layout"
+        options = InputOptions(
+            "focus" if is_layout else "pruned", "min", repair_padding=True, layout_features=is_layout
+        )
 
         def read(splits: Sequence[str], **changes: Any) -> Dataset | None:
             return graphs_among(lake, experiment.collections, splits, **asdict(options) | changes)

@@ -46,6 +46,7 @@ class InputOptions(msgspec.Struct, frozen=True):
     view: NamedView
     dedup: Dedup | None
     repair_padding: bool
+    layout_features: bool = False
 
 
 class PruningOptions(msgspec.Struct, frozen=True):

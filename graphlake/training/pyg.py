@@ -24,6 +24,7 @@ def to_pyg(graph: Graph, batch: Batch) -> Data:
     config_node_index: (configurable nodes,), their rows in x. Layout only.
     config_ids: (1, c).
     y: (1, c), float64: the runtime, for tile ÷ the normalizer. 0 where it was not measured.
+    target: (1, c), float32: y ÷ that of the graph's fastest config.
     """
     data = Data(
         x=torch.from_numpy(graph.node_feat),
@@ -31,6 +32,7 @@ def to_pyg(graph: Graph, batch: Batch) -> Data:
         edge_index=torch.from_numpy(np.ascontiguousarray(graph.edge_index.T)),
         config_ids=torch.from_numpy(batch.config_ids)[None],
         y=torch.from_numpy(costs_of(batch.runtime_ns, batch.normalizer_ns))[None],
+        target=torch.from_numpy(batch.target)[None],
     )
     if batch.normalizer_ns is None:
         data.config_x = torch.from_numpy(batch.features).transpose(0, 1)

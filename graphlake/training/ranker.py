@@ -70,7 +70,7 @@ def pairwise_loss(scores: Tensor, runtime: Tensor) -> Tensor:
 
     Args:
         scores: The model's, lower for faster, as (configs,) or (graphs, configs).
-        runtime: The measured ones, in the same shape. A 0, as in the loader's padding, is in no pair.
+        runtime: A batch's `target` or `y`, in the same shape. A 0, as in the loader's padding, is in no pair.
     """
     faster = (runtime[..., :, None] > 0) & (runtime[..., :, None] < runtime[..., None, :])
     losses = functional.softplus(scores[..., :, None] - scores[..., None, :])[faster.to(scores.device)]

@@ -10,6 +10,7 @@ import torch
 from torch.torch_version import TorchVersion
 
 from graphlake.errors import GraphlakeError
+from graphlake.reader.layout_features import APPENDED_FEATURES
 from graphlake.reader.normalization import Normalizer
 from graphlake.storage import storage_for
 from graphlake.training.fit import Trainer
@@ -29,11 +30,13 @@ def save_model(folder: ModelFolder, model: Ranker, normalizer: Normalizer, recor
     write_json(folder.record, record)
 
 
-def load_model(folder: ModelFolder, device: str) -> tuple[Ranker, Normalizer]:
+def load_model(folder: ModelFolder, record: ModelRecord, device: str) -> tuple[Ranker, Normalizer]:
     normalizer = Normalizer.load(folder.normalizer)
     if not (normalizer.nodes and normalizer.configs):
         raise GraphlakeError(f"{folder.normalizer} is not this model's: it must scale both nodes and configs.")
-    model = Ranker(len(normalizer.nodes), len(normalizer.configs))
+    model = Ranker(
+        len(normalizer.nodes), len(normalizer.configs) + len(APPENDED_FEATURES) * record.options.layout_features
+    )
     with _reading(folder.weights, "the weights of this model") as weights:
         model.load_state_dict(weights)
     return model.to(device), normalizer
@@ -46,9 +49,12 @@ def save_checkpoint(folder: ModelFolder, trainer: Trainer, record: ModelRecord) 
 def restore_checkpoint(folder: ModelFolder, trainer: Trainer, record: ModelRecord) -> None:
     """Only the number of steps may differ from what it was made for."""
     with _reading(folder.checkpoint, "a checkpoint of this model") as state:
-        trainer.restore(state)
         earlier = msgspec.json.decode(state["record"], type=ModelRecord)
-    if earlier.experiment.seed != record.experiment.seed:
+        if earlier.options == record.options:
+            trainer.restore(state)
+    if earlier.options != record.options:
+        obstacle = "an earlier release made it, whose model had other inputs"
+    elif earlier.experiment.seed != record.experiment.seed:
         obstacle = f"it has the seed {earlier.experiment.seed}"
     elif trainer.steps_done > record.experiment.steps:
         obstacle = f"it has done {trainer.steps_done:,} steps already"

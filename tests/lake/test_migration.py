@@ -22,7 +22,7 @@ from graphlake.pipelines.home import dagster_home
 from tests.faults import Killed, fail_from
 from tests.lakes import STAGES, build, graph_ids, graphlake, rejected, table
 
-_LATER = ("instructions", "operands", "tensors", "costs", "graph_costs", "assumed_sizes")
+_LATER = ("instructions", "operands", "tensors", "costs", "graph_costs", "assumed_sizes", "layout_features")
 NAMES = [declared.name for declared in STAGES.public_tables if declared.name not in _LATER]
 """The tables of version 1."""
 

@@ -40,7 +40,7 @@ def rows_of(count, list_length):
 
 
 def written(folder, batches):
-    writer = ShardWriter(str(folder), "train", "shard")
+    writer = ShardWriter(str(folder), "things", "train", "shard")
     writer.start(TABLE, batches[0])
     for batch in batches:
         writer.write(TABLE, batch)
@@ -81,7 +81,7 @@ def test_a_file_without_rows_has_its_schema(tmp_path):
 
 @pytest.mark.parametrize("count", [3, 1000])
 def test_discarded_rows_leave_no_file(tmp_path, count):
-    writer = ShardWriter(str(tmp_path), "train", "shard")
+    writer = ShardWriter(str(tmp_path), "things", "train", "shard")
     writer.write(TABLE, rows_of(count, 1))
     writer.discard()
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]

@@ -2,7 +2,7 @@
 
 - `manifests` brings a manifest to today's format: in memory for readers and snapshots, and on disk for a run.
 - `rows` supplies what the rows and records of an older Parquet file lack, such as a column that was added later.
-- `files` renames and encodes anew the Parquet files of format versions 1 and 2.
+- `files` gives older Parquet files today's names and encodings, and the graph key.
 - `dagster_home` renews the Dagster configuration, unless the user has edited it.
 
 To change the format, raise `FORMAT_VERSION`, add a step to `manifests.STEPS`, and freeze a lake of the new version with

@@ -1,15 +1,18 @@
-"""Bringing the Parquet files of format versions 1 and 2 to version 3.
+"""Bringing the Parquet files of older format versions to today's.
 
-Every file gets a name that says its split, and one that fastparquet would read wrongly is encoded anew. A record keeps
-its `digest`, so nothing that was derived from its file becomes due.
+Since version 3, a file's name says its split, and its encoding is one that fastparquet reads right. Since version 5, a
+table with graph ids has the graph key. A record keeps its `digest`, so nothing that was derived from its file becomes
+due.
 
-The files to migrate are known by their names. They are read and encoded first, out of readers' sight. Then the new
-files join the old ones, behind markers. Saving `migration.json` is the point of no return: whoever holds the lock next
-changes the manifests over and deletes the old files. So the manifests name existing files at every moment.
+The files to migrate are known by their names and their table's schema. They are written again first, out of readers'
+sight. Then the new files join the old ones, behind markers. Saving `migration.json` is the point of no return: whoever
+holds the lock next changes the manifests over and deletes the old files. So the manifests name existing files at every
+moment.
 """
 
 import logging
 import re
+from typing import IO
 
 import msgspec
 import pyarrow as pa
@@ -18,11 +21,12 @@ from msgspec.structs import replace
 
 from graphlake.lake.encoding import DELTA, Encoding
 from graphlake.lake.folder import LakeFolder
+from graphlake.lake.graph_key import lacks_graph_key, rows_with_graph_key, schema_with_graph_key
 from graphlake.lake.inventory import stray_files
-from graphlake.lake.manifest import FileRecord, Manifest, file_name
+from graphlake.lake.manifest import FileRecord, Manifest, TableRecord, file_name
 from graphlake.lake.migrations.manifests import upgraded
-from graphlake.lake.parquet_file import copy_row_groups, open_writer
-from graphlake.lake.portable_digest import holds_paths, portable_digest_of
+from graphlake.lake.parquet_file import append_rows, open_writer, row_groups_in
+from graphlake.lake.portable_digest import portable_digest_of
 from graphlake.lake.replacing import mark, remove_leftovers
 from graphlake.lake.state import LakeState
 from graphlake.storage.base import map_in_threads
@@ -56,28 +60,42 @@ def is_published_name(name: str, checksum: str) -> bool:
 
 
 def migrate_files(state: LakeState) -> None:
-    """Migrate the files that have an old name, if there are any. The caller holds the lock.
+    """Migrate the files that need it, if there are any. The caller holds the lock.
 
     Raises:
         GraphlakeError: A table's folder is a link.
     """
-    lake = state.lake
-    commit = lake.load(_COMMIT, _Commit)
+    # A migration that an earlier release began brings the files only to that release's format.
+    if begun := state.lake.load(_COMMIT, _Commit):
+        _refuse_links(state)
+        _finish(state, begun)
     outdated = [
         (collection, stage, manifest)
         for collection, manifests in state.all_manifests().items()
         for stage, manifest in manifests.items()
-        if not all(_CURRENT_NAME.fullmatch(file.name) for table in manifest.tables for file in manifest.files(table))
+        if any(_is_outdated(table, file) for table in manifest.tables.values() for file in manifest.files(table.name))
     ]
-    if not commit and not outdated:
-        return
+    if outdated:
+        _refuse_links(state)
+        if commit := _add_new_files(state.lake, outdated):
+            _finish(state, commit)
+
+
+def _is_outdated(table: TableRecord, file: FileRecord) -> bool:
+    return table.lacks_graph_key or not _CURRENT_NAME.fullmatch(file.name)
+
+
+def _refuse_links(state: LakeState) -> None:
     stray_files(state, [])  # It refuses a table whose folders are links, which would lead outside the lake.
-    if commit := commit or _add_new_files(lake, outdated):
-        for collection, stage, manifest in commit.manifests:
-            state.save(collection, stage, upgraded(lake, collection, stage, manifest))
-        remove_leftovers(lake.storage, [f"{lake.root}/{path}" for path in (*commit.old_files, *commit.markers)])
-        lake.storage.remove(lake.private(_WORKSPACE))
-        lake.storage.remove(lake.private(_COMMIT))
+
+
+def _finish(state: LakeState, commit: _Commit) -> None:
+    lake = state.lake
+    for collection, stage, manifest in commit.manifests:
+        state.save(collection, stage, upgraded(lake, collection, stage, manifest))
+    remove_leftovers(lake.storage, [f"{lake.root}/{path}" for path in (*commit.old_files, *commit.markers)])
+    lake.storage.remove(lake.private(_WORKSPACE))
+    lake.storage.remove(lake.private(_COMMIT))
 
 
 def _add_new_files(lake: LakeFolder, outdated: list[tuple[str, str, Manifest]]) -> _Commit | None:
@@ -97,48 +115,67 @@ def _add_new_files(lake: LakeFolder, outdated: list[tuple[str, str, Manifest]]) 
 
 
 def _migrated_manifest(lake: LakeFolder, collection: str, manifest: Manifest, moves: list[_Move]) -> Manifest:
-    """Return the manifest with its files' new records, and add the files to `moves`."""
+    """Return the manifest with its files' new records, and add the files to `moves`.
+
+    A table with a missing or damaged file keeps its old schema, so a copy that is put back is migrated then.
+    """
+    incomplete: set[str] = set()
 
     def migrated(files: dict[str, FileRecord], shard: str | None) -> dict[str, FileRecord]:
-        folders = {table: lake.collection_folder(manifest.tables[table], collection) for table in files}
-        return {table: _migrated_file(lake, folders[table], file, shard, moves) for table, file in files.items()}
+        records = dict(files)
+        for name, file in files.items():
+            if _is_outdated(table := manifest.tables[name], file):
+                records[name], is_intact = _migrated_file(lake, collection, table, file, shard, moves)
+                if not is_intact:
+                    incomplete.add(name)
+        return records
 
     _log.info("Migrating the files of %s in %s.", ", ".join(manifest.tables), collection)
     shards = map_in_threads(lake.storage, lambda s: replace(s, files=migrated(s.files, s.name)), manifest.shards)
-    return replace(manifest, shards=shards, placeholders=migrated(manifest.placeholders, None))
+    placeholders = migrated(manifest.placeholders, None)
+    keyed = {
+        name: TableRecord.of(name, table.internal, schema_with_graph_key(table.schema))
+        for name, table in manifest.tables.items()
+        if table.lacks_graph_key and name not in incomplete
+    }
+    return replace(manifest, shards=shards, placeholders=placeholders, tables=manifest.tables | keyed)
 
 
 def _migrated_file(
-    lake: LakeFolder, folder: str, record: FileRecord, shard: str | None, moves: list[_Move]
-) -> FileRecord:
-    """Return a file's new record, and add the file to `moves`.
+    lake: LakeFolder, collection: str, table: TableRecord, record: FileRecord, shard: str | None, moves: list[_Move]
+) -> tuple[FileRecord, bool]:
+    """Return a file's new record and whether the file is intact. Add it to `moves` if it changes.
 
-    A missing file keeps its record, so a copy that is put back is migrated then. A damaged one is only renamed: it
-    must stay damaged, and within the sight of readers, which fail on it.
+    A missing file keeps its record. A damaged one is only renamed: it must stay damaged, and within the sight of
+    readers, which fail on it.
     """
+    folder = lake.collection_folder(table, collection)
     path = content = f"{folder}/{record.name}"
-    if _CURRENT_NAME.fullmatch(record.name):
-        return record
     try:
         file = lake.storage.open(path)
     except FileNotFoundError:
-        return record
+        return record, False
     with file:
-        if record.rows and content_digest(file) == record.checksum:
+        if is_intact := content_digest(file) == record.checksum:
             parquet = pq.ParquetFile(file, pre_buffer=False)
-            if holds_paths(parquet.schema_arrow):
+            needs_key = table.lacks_graph_key and lacks_graph_key(parquet.schema_arrow)
+            encoding, is_safe = _safe_encoding(parquet, record.name)
+            if needs_key or not is_safe:
+                content, record = _write_again(lake, file, record, encoding, collection if needs_key else None)
+            else:
                 record = replace(record, portable=portable_digest_of(parquet))
-            if encoding := _better_encoding(parquet, record.name):
-                content, checksum, size = _encode_anew(lake, parquet, encoding)
-                record = replace(record, reencoded=checksum, size=size)
     record = replace(record, name=file_name(record.split, shard, record.rows, record.checksum))
-    moves.append((path, f"{folder}/{record.name}", content, record.size))
-    return record
+    if (new_path := f"{folder}/{record.name}") != path:
+        moves.append((path, new_path, content, record.size))
+    return record, is_intact
 
 
-def _better_encoding(parquet: pq.ParquetFile, name: str) -> Encoding | None:
-    """Return the encoding to write a file in again, or None if every reader gets it right as it is."""
-    group, schema = parquet.metadata.row_group(0), parquet.schema_arrow
+def _safe_encoding(parquet: pq.ParquetFile, name: str) -> tuple[Encoding, bool]:
+    """Return the nearest encoding to a file's that every reader gets right, and whether the file has that already."""
+    schema = parquet.schema_arrow
+    if not parquet.metadata.num_rows:
+        return Encoding("snappy", frozenset(), frozenset(), frozenset()), True
+    group = parquet.metadata.row_group(0)
     chunks = [group.column(number) for number in range(group.num_columns)]
     present = Encoding(
         compression=chunks[0].compression,
@@ -147,20 +184,30 @@ def _better_encoding(parquet: pq.ParquetFile, name: str) -> Encoding | None:
         statistics=frozenset(chunk.path_in_schema for chunk in chunks if chunk.is_stats_set),
     )
     columns = present.delta_columns(schema)
-    groups = range(parquet.num_row_groups if columns else 0)
-    safe = present.safe_for(parquet.read_row_group(group, columns, use_threads=False) for group in groups)
+    safe = present.safe_for(row_groups_in(parquet, columns) if columns else ())
     # Format 1 has data pages of version 2, in which fastparquet also misreads lists and nulls.
     has_lists_or_nulls = any(field.nullable or pa.types.is_nested(field.type) for field in schema)
-    return safe if safe != present or (has_lists_or_nulls and _FORMAT_1_NAME.fullmatch(name)) else None
+    return safe, safe == present and not (has_lists_or_nulls and _FORMAT_1_NAME.fullmatch(name))
 
 
-def _encode_anew(lake: LakeFolder, parquet: pq.ParquetFile, encoding: Encoding) -> tuple[str, str, int]:
-    """Write the same rows to the workspace, and return the new file's path, checksum and size."""
-    folder, checksum = lake.private(_WORKSPACE), ""
-    stored = parquet.metadata.metadata
-    metadata = {key.decode(): stored[key] for key in sorted(stored, reverse=True)}  # As `Table.stored_schema` has it.
+def _write_again(
+    lake: LakeFolder, old: IO[bytes], record: FileRecord, encoding: Encoding, collection: str | None
+) -> tuple[str, FileRecord]:
+    """Write a file's rows to the workspace, and return the new file's path and record.
+
+    If a collection is given, the rows gain their graph key in it.
+    """
+    parquet, folder, checksum = pq.ParquetFile(old, pre_buffer=False), lake.private(_WORKSPACE), ""
+    stored_schema, row_groups = parquet.schema_arrow, row_groups_in(parquet)
+    schema = stored_schema
+    if collection is not None:
+        schema = rows_with_graph_key(stored_schema.empty_table(), collection, record.split).schema
+        row_groups = (rows_with_graph_key(rows, collection, record.split) for rows in row_groups)
+        stored_schema, encoding = schema_with_graph_key(stored_schema), encoding.with_graph_key()
     with lake.storage.create_in(folder, lambda: checksum) as file:
-        with open_writer(file, parquet.schema_arrow, encoding, metadata) as writer:
-            copy_row_groups(parquet, writer)
+        with open_writer(file, schema, encoding, stored_schema) as writer:
+            for rows in row_groups:
+                append_rows(writer, rows)
         size, checksum = file.tell(), content_digest(file)
-    return f"{folder}/{checksum}", checksum, size
+        portable = portable_digest_of(pq.ParquetFile(file, pre_buffer=False))
+    return f"{folder}/{checksum}", replace(record, reencoded=checksum, size=size, portable=portable)

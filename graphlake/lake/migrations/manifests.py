@@ -74,7 +74,7 @@ def _schema_in_files(lake: LakeFolder, collection: str, stage: str, manifest: Ma
 
 
 STEPS: dict[int, Callable[[LakeFolder, str, str, Manifest], Manifest]] = {2: _to_version_2, 4: _to_version_4}
-"""Each step, by the version that it leads to. Version 3 changed only the Parquet files, which `files` migrates."""
+"""Each step, by the version that it leads to. Versions 3 and 5 changed only the Parquet files: see `files`."""
 
 
 def upgraded(lake: LakeFolder, collection: str, stage: str, manifest: Manifest, target: int | None = None) -> Manifest:

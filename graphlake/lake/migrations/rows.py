@@ -19,17 +19,17 @@ _RENAMED_TABLES = {f"nnet3_{name}": name for name in ("commands", "buffers", "bu
 """Version 1 ingested Kaldi's rows into internal tables, and a later stage copied them to the public ones."""
 
 
-def with_added_columns(rows: pa.Table, table: Table, columns: Sequence[str] | None, path: str) -> pa.Table:
+def with_added_columns(rows: pa.Table, table: Table, columns: Sequence[str], path: str) -> pa.Table:
     """Add the columns that a table declares and that its file is too old to have. Most of them are null.
 
     Args:
         rows: What was read from the file.
         table: The table, as it is declared today.
-        columns: The columns that were asked for, or None for all.
+        columns: The columns that were asked for.
         path: Where the file lies, which tells its collection.
     """
-    wanted, present = table.schema.names if columns is None else columns, set(rows.schema.names)
-    for position, name in enumerate(wanted):
+    present = set(rows.schema.names)
+    for position, name in enumerate(columns):
         if name not in present and name in table.schema.names:
             value = pa.scalar(_value_in_older_rows(table.name, name, path), table.schema.field(name).type)
             values = pa.repeat(value, rows.num_rows)
