@@ -79,6 +79,14 @@ def table(lake, name, stages=STAGES):
     return rows.sort("collection", "split", *key)
 
 
+def keyed(rows):
+    """The rows of an older lake's folders, with the graph key that they should get."""
+    if "graph_id" not in rows or "graph_key" in rows:
+        return rows
+    key = pl.format("{}/{}/{}", "collection", "split", "graph_id").alias("graph_key")
+    return rows.select(pl.exclude("collection", "split"), key, "collection", "split")
+
+
 def tables(lake, *, ignoring=(), stages=STAGES):
     public = (declared.name for declared in stages.tables if not declared.internal)
     return {name: table(lake, name, stages).drop(ignoring, strict=False) for name in public}

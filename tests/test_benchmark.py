@@ -39,6 +39,13 @@ def test_the_benchmark_of_queries_reports_time_and_bytes(demo_lake):
 
 
 @pytest.mark.integration
+def test_the_benchmark_of_summaries_reports_both_times(demo_lake):
+    command = [sys.executable, SCRIPT.with_name("config_summary.py"), demo_lake]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert re.search(r"120 configs, \d+ slots\n +first [\d.]+ s, then [\d.]+ s", result.stdout), result.stderr
+
+
+@pytest.mark.integration
 def test_times_both_pages_of_the_report(tmp_path):
     options = ["--scale=0.0003", "--repeats=1", "--scratch=bench", "--generator=absent"]
     command = [sys.executable, SCRIPT.with_name("report.py"), *options]

@@ -27,7 +27,7 @@ def _beside_the_demo(demo_lake, tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("_beside_the_demo")
 def test_the_duckdb_query_gives_the_source_back(demo_source):
-    [query] = blocks("docs/querying.md", "sql")
+    *_, query = blocks("docs/querying.md", "sql")
     rows = duckdb.sql(query).fetchnumpy()
     source = np.load(demo_source / "npz/layout/xla/default/train/alder_batch_8.npz")
     assert np.array_equal(
@@ -58,7 +58,7 @@ def test_the_python_examples(demo_source):
         exec(code, names)
     source = np.load(demo_source / "npz/tile/xla/train/alder_batch_8.npz")
     best = (source["config_runtime"] / source["config_runtime_normalizers"]).min()
-    assert names["fastest"].filter(graph_id="alder_batch_8")["best"].item() == pytest.approx(best)
+    assert names["fastest"].filter(graph_key="tile-xla/train/alder_batch_8")["best"].item() == pytest.approx(best)
     assert names["batch"].features.shape[::2] == (32, 18)
 
 

@@ -129,7 +129,7 @@ def test_a_list_that_exceeds_the_peak_says_so(tmp_path):
     ("arguments", "words"),
     [
         (["memory", "tpu"], "2 graphs have the id tpu"),
-        (["memory", "mlp"], "Candidates:\n  xla/mlp --collection xla-programs --split none"),
+        (["memory", "mlp"], "Candidates:\n  xla-programs/none/xla/mlp"),
         (["memory", "xla/mlp", "--collection", "kaldi-nnet3"], "is not in that collection"),
         (["explain", "xla/scheduled", "prodcut"], "named prodcut. Candidates:\n  3 product (dot, model.py:7)"),
         (["explain", "xla/scheduled", "twin"], "2 instructions are named twin"),

@@ -89,8 +89,8 @@ def test_each_command_refuses_an_ambiguous_name_and_warns_of_a_change(two_runs, 
     assert (result.exit_code, result.stderr.splitlines()[1:]) == (
         1,
         [
-            "  after/model/step --collection xla-programs --split none   (peak: 8,000 bytes)",
-            "  before/model/step --collection xla-programs --split none   (peak: 4,000 bytes)",
+            "  xla-programs/none/after/model/step   (peak: 8,000 bytes)",
+            "  xla-programs/none/before/model/step   (peak: 4,000 bytes)",
         ],
     )
     if command[0] != "report":  # Its page needs more tables, and has a test of its own below.

@@ -106,7 +106,8 @@ def test_one_collection_from_the_environment(tmp_path, monkeypatch):
     assert table(tmp_path / "lake", "graphs")["split", "graph_id"].rows() == [("valid", "b")]
     for declared in (declared for declared in STAGES.tables if not declared.internal):
         found = duckdb.sql(f"FROM '{tmp_path}/lake/{declared.name}/*/*/*.parquet'").columns
-        assert found == [*declared.schema.names, "collection", "split"]
+        key = ["graph_key"] if "graph_id" in found else []
+        assert found == [*declared.schema.names, *key, "collection", "split"]
 
 
 def test_status(demo_lake):

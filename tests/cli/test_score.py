@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pytest
 
+from graphlake import Lake
 from graphlake.submission import write_submission
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import CORE, build, graphlake, save
@@ -253,3 +254,24 @@ def test_ordinary_submissions_are_scored(tmp_path, monkeypatch, case, flags, pri
     result = graphlake("score", "submission.csv", "--lake", tmp_path, *flags)
     assert (result.exit_code, result.stderr.count("the lake has no")) == (0, absent)
     assert re.search(printed, result.stdout)
+
+
+def test_perfect_predictions_of_a_deduplicated_dataset(tmp_path):
+    repeated = [0, 0, 0, 1, 1, 2, 3, 4, 5, 6, 7, 7, 0]  # The last two repeat earlier ones.
+    runtimes = np.array([90, 90, 90, 80, 80, 70, 60, 50, 40, 30, 10, 10, 90])
+    tiles, layouts = tile_graph(0, 13), layout_graph(0, 13)
+    tiles["config_feat"] = np.arange(8 * 24, dtype=np.float32).reshape(8, 24)[repeated]
+    layouts["node_config_feat"] = np.unique(layouts["node_config_feat"], axis=0)[repeated]
+    save(tmp_path / "tile/xla/valid/k.npz", tiles | {"config_runtime": runtimes})
+    save(tmp_path / "layout/xla/default/valid/g.npz", layouts | {"config_runtime": runtimes})
+    build([tmp_path / "tile", tmp_path / "layout"], lake := tmp_path / "lake", stages=CORE)
+    graphs = [Lake(lake).dataset(name, "valid", dedup="min")[0] for name in ("tile-xla", "layout-xla-default")]
+
+    def score(count):
+        predictions = {g.collection: {g.graph_id: (g.config_ids[:count], g.target[:count])} for g in graphs}
+        write_submission(tmp_path / "s.csv", predictions)
+        return graphlake("score", tmp_path / "s.csv", "--lake", lake, "--json")
+
+    scores = json.loads(score(8).stdout)
+    assert (scores["tile-xla"]["tile_score"], scores["layout-xla-default"]["top_1_error"]) == (1, 0)
+    assert "lists 10 of the 13 configs to be scored" in score(7).output  # Config 10 is no duplicate.

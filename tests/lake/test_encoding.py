@@ -54,7 +54,11 @@ def written(folder, data_type, batches):
         Column("id", pa.int32(), "Rising.", repetitive=False),
         Column("value", data_type, "Under test.", nullable=True, repetitive=False),
     )
-    table, writer, parts = Table("things", "Numbers.", ("id",), columns), ShardWriter(str(folder), "things", "train", "shard"), []
+    table, writer, parts = (
+        Table("things", "Numbers.", ("id",), columns),
+        ShardWriter(str(folder), "things", "train", "shard"),
+        [],
+    )
     for values in batches:
         rows = {"name": pa.repeat("a", len(values)).dictionary_encode(), "id": np.arange(len(values)), "value": values}
         writer.write(table, rows)

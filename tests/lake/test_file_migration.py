@@ -24,7 +24,7 @@ from graphlake.lake.inventory import Inventory, stray_files
 from graphlake.lake.state import LakeState
 from graphlake.util.digest import digest_of
 from tests.faults import Killed, fail_from
-from tests.lakes import build, graph_ids, only_stages
+from tests.lakes import build, graph_ids, keyed, only_stages
 from tests.readers import assert_fastparquet_agrees, delta_columns, misread_by_fastparquet
 from tests.servers import copy_tree, cut_off_at, urls_under
 
@@ -69,24 +69,23 @@ def faults(lake):
     return [fault for stage in stages for fault in Inventory(state, *stage).faults().values()]
 
 
-def test_every_file_is_renamed_and_only_unsafe_ones_are_written_again(lake):
+def test_every_file_is_renamed_and_only_unsafe_columns_are_encoded_otherwise(lake):
     before = {path.name: rows_by_folder(lake, path.name) for path in lake.glob("[!_]*/")}
-    inodes = {path.stat().st_ino for path in lake.rglob("*.parquet")}
     state = migrate(lake)
     for name, rows in before.items():
-        assert rows_by_folder(lake, name).equals(rows), name
+        assert rows_by_folder(lake, name).equals(keyed(rows).sort(pl.all())), name
     files = sorted(lake.glob("[!_]*/*/*/*"))
     assert {(path.parent.name.removeprefix("split="), path.name.partition("-")[0]) for path in files} == {
         *[("train", "train"), ("valid", "valid"), ("test", "test"), ("none", "test")],
         *[("train", "empty"), ("none", "empty")],
     }
-    written = [path for path in files if path.stat().st_ino not in inodes]
-    assert [(path.parts[-4], path.parent.name) for path in written if path.parts[-4] != "spans"] == [
-        ("layout_configs", "split=test"),  # It has no runtimes.
-        ("layout_configs", "split=train"),  # The runtimes of both graphs here are too far apart.
-        ("layout_configs", "split=train"),
-    ]
-    assert [delta_columns(path) for path in written if path.parts[-4] == "spans"] == [{"step"}] * 4
+    configs, spans = (
+        [path for path in files if path.match(f"{name}/*/*/[!e]*")] for name in ("layout_configs", "spans")
+    )
+    # The test graph has no runtimes, and those of both train graphs are too far apart.
+    plain = [path.parent.name for path in configs if "runtime_ns" not in delta_columns(path)]
+    assert (plain, len(configs)) == (["split=test", "split=train", "split=train"], 4)
+    assert [delta_columns(path) for path in spans] == [{"step"}] * 4
     assert (faults(lake), stray_files(state, [])) == ([], [])
 
 
@@ -210,7 +209,7 @@ def test_a_kill_at_any_step(lake, tmp_path, monkeypatch):
                 pass
         assert faults(killed) == [], step
         try:
-            assert rows_by_folder(killed, "spans").equals(rows), step
+            assert keyed(rows_by_folder(killed, "spans")).equals(keyed(rows)), step
             assert files_in(killed, "spans/**/*") in (old, new), step
         except pl.exceptions.ComputeError:
             errors += 1

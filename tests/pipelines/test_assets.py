@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 
 import dagster as dg
@@ -24,6 +25,7 @@ LINEAGE = {
         "graphs instructions layout_choices nodes pruned_nodes removed_nodes tile_configs",
     ),
     "runtime_stats": ("statistics", "graphs layout_configs tile_configs"),
+    "layout_features": ("statistics", "graphs layout_choices nodes"),
     "nnet3_graphs nnet3_nodes nnet3_edges": ("nnet3", "nnet3_files"),
     "nnet3_pruned_nodes nnet3_pruned_edges nnet3_removed_nodes": ("nnet3", "nnet3_edges nnet3_graphs nnet3_nodes"),
     "commands buffers buffer_accesses graph_memory": (
@@ -43,7 +45,7 @@ LINEAGE = {
 
 def test_steps_are_named_after_their_stages():
     steps = "ingest rejections prune nnet3_ingest nnet3_prune memory costs statistics "
-    steps += "runtimes normalizers quality folds"
+    steps += "runtimes layout_features normalizers quality folds"
     assert {node.name for node in defs.resolve_job_def("build_lake").nodes} == set(steps.split())
 
 
@@ -53,6 +55,34 @@ def test_the_asset_graph():
     assert found == {name: place for names, place in LINEAGE.items() for name in names.split()}
     assert all(spec.description and spec.kinds for spec in specs)
     dg.Definitions.validate_loadable(defs)
+
+
+def column_origins():
+    """For each asset's column that has a lineage, the columns that it comes from."""
+    return {
+        (spec.key.path[0], column): {(dep.asset_key.path[0], dep.column_name) for dep in deps}
+        for spec in defs.resolve_all_asset_specs()
+        if (lineage := spec.metadata.get("dagster/column_lineage"))
+        for column, deps in lineage.deps_by_column.items()
+    }
+
+
+def test_column_lineage_names_columns_of_direct_dependencies():
+    origins, specs = column_origins(), {spec.key.path[0]: spec for spec in defs.resolve_all_asset_specs()}
+    assert origins["pruned_nodes", "is_stable"] == {("nodes", "is_stable")}
+    assert origins["removed_nodes", "opcode_name"] == {("nodes", "opcode_name"), ("instructions", "operation")}
+    assert origins["buffers", "graph_key"] == {("graphs", "graph_key"), ("nnet3_graphs", "graph_key")}
+    assert not origins.keys() & {("pruned_nodes", "pruned_id"), ("opcode_stats", "num_nodes"), ("nodes", "graph_id")}
+    for (name, column), found in origins.items():
+        assert {origin for origin, _ in found} <= {dep.asset_key.path[0] for dep in specs[name].deps}
+        for table_name, its_column in {(name, column), *found}:
+            assert its_column in [each.name for each in specs[table_name].metadata["dagster/column_schema"].columns]
+
+
+def test_a_column_that_is_said_to_be_carried_over_has_only_values_of_its_origins(demo_lake):
+    rows = functools.cache(functools.partial(table, demo_lake))
+    for (name, column), found in column_origins().items():
+        assert set(rows(name)[column]) <= {value for each, its in found for value in rows(each)[its]}, (name, column)
 
 
 @pytest.fixture

@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 
-from graphlake import Lake
+from graphlake import Column, Lake, graph_table
+from graphlake.engine.registry import Registry
 from graphlake.hlo.names import LAYOUT_FEATURES
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.state import LakeState
@@ -18,7 +20,7 @@ from graphlake.tpugraphs.synthetic import layout_graph
 from tests.engine.toy_format import SIZES, TOY_EDGES
 from tests.lake.test_evolution import BEFORE, with_label
 from tests.lake.test_migration import unpacked
-from tests.lakes import STAGES, build, only_stages, save, table
+from tests.lakes import STAGES, build, keyed, only_stages, save, table
 from tests.servers import copy_tree
 
 SMALL = only_stages("ingest", "prune")
@@ -57,14 +59,49 @@ def lake(original, tmp_path):
 
 def assert_views_are_the_tables(database, lake, names):
     for name in names:
-        found, expected = pl.from_arrow(database.sql(f"FROM {name}").to_arrow_table()), table(lake, name)
+        found, expected = pl.from_arrow(database.sql(f"FROM {name}").to_arrow_table()), keyed(table(lake, name))
         assert found.sort(pl.all()).equals(expected.sort(pl.all())), name
 
 
 def test_every_public_table_is_a_view(demo_lake):
     database, names = Lake(demo_lake).duckdb(), [declared.name for declared in STAGES.public_tables]
-    assert {name for (name,) in database.execute("SHOW TABLES").fetchall()} == {*names, "layouts", "layout_effects"}
+    views = {*names, "layouts", "layout_effects", "config_summary"}
+    assert {name for (name,) in database.execute("SHOW TABLES").fetchall()} == views
     assert_views_are_the_tables(database, demo_lake, names)
+
+
+def test_views_and_their_columns_have_their_descriptions(demo_lake):
+    database = Lake(demo_lake).duckdb()
+    of_views = dict(database.execute("SELECT view_name, comment FROM duckdb_views() WHERE NOT internal").fetchall())
+    listed = database.execute("SELECT table_name, column_name, comment FROM duckdb_columns() WHERE NOT internal")
+    of_columns = {(view, column): comment for view, column, comment in listed.fetchall()}
+    assert [subject for subject, comment in (of_views | of_columns).items() if not comment] == []
+    for declared in STAGES.public_tables:
+        assert of_views[declared.name] == declared.description
+        assert [of_columns[declared.name, c.name] for c in declared.columns] == [
+            c.description for c in declared.columns
+        ]
+    assert "Join" in of_columns["layouts", "graph_key"]
+
+
+def test_a_plugins_descriptions_stay_text_and_need_no_plugin(lake):
+    text = "It's \"odd\"'; DROP VIEW graphs; --"
+
+    @graph_table(columns=[Column('a "b".c', pa.int32(), f"{text}\n\0")])
+    def odd(graph):
+        """It's a table."""
+        return {'a "b".c': 1}
+
+    build(None, lake, stages=Registry([*SMALL.stages, odd]))
+    database = Lake(lake).duckdb()
+    comments = dict(
+        database.execute("SELECT column_name, comment FROM duckdb_columns() WHERE table_name = 'odd'").fetchall()
+    )
+    assert comments['a "b".c'].startswith(text)
+    assert database.execute("SELECT comment FROM duckdb_views() WHERE view_name = 'odd'").fetchall() == [
+        ("It's a table.",)
+    ]
+    assert len(database.execute("FROM graphs JOIN odd USING (graph_key)").fetchall()) == len(FILES)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -72,8 +109,8 @@ def test_layouts_give_the_source_back(database, name):
     rows = database.sql(f"FROM layouts WHERE {where(name)} ORDER BY config_id, slot").to_arrow_table()
     source, columns = arrays_of(name), ["collection", "split", "graph_id", "config_id", "runtime_ns", "slot", "node_id"]
     configs, slots = np.indices(source["node_config_feat"].shape[:2]).reshape(2, -1)
-    assert rows.column_names == [*columns, *LAYOUT_FEATURES]
-    assert np.array_equal(np.stack(rows.columns[7:], 1), source["node_config_feat"][configs, slots])
+    assert rows.column_names == [*columns, *LAYOUT_FEATURES, "graph_key"]
+    assert np.array_equal(np.stack(rows.columns[7:-1], 1), source["node_config_feat"][configs, slots])
     assert np.array_equal([rows["config_id"], rows["slot"]], [configs, slots])
     assert np.array_equal(rows["node_id"], source["node_config_ids"][slots])
     assert rows["runtime_ns"].to_pylist() == [runtime or None for runtime in source["config_runtime"][configs]]
@@ -94,16 +131,17 @@ def test_effects_are_those_of_numpy(database, name):
     assert dict(chosen) == pytest.approx({row["slot"]: row["effect"] for row in rows if row["choice"] == 1})
 
 
-def test_one_graph_needs_no_other_graphs_rows(lake):
+@pytest.mark.parametrize("condition", ["graph_id = '{}'", "graph_key = 'layout-xla-random/{split}/{}'"])
+def test_one_graph_needs_no_other_graphs_rows(lake, condition):
     for path in lake.glob("layout_c*/*/split=[tv][ra]*/*.parquet"):
         content = path.read_bytes()
         footer = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
         path.write_bytes(content[:4] + b"\xff" * (footer - 4) + content[footer:])
     database = Lake(lake).duckdb()
     for query in ("layouts WHERE config_id = 7 AND", "layout_effects WHERE"):
-        assert database.execute(f"FROM {query} graph_id = 'b'").fetchall()
+        assert database.execute(f"FROM {query} {condition.format('b', split='test')}").fetchall()
         with pytest.raises(duckdb.Error):
-            database.execute(f"FROM {query} graph_id = 'a'").fetchall()
+            database.execute(f"FROM {query} {condition.format('a', split='train')}").fetchall()
 
 
 @pytest.mark.parametrize("place", ['it\'s "é" \\', "[a]*?\\", "collection=x/split=7", os.fsdecode(b"\xff")])
@@ -178,4 +216,4 @@ def test_a_lake_of_the_first_release(tmp_path):
     assert_views_are_the_tables(database, lake, [path.name for path in lake.glob("[!_]*")])
     source = np.load(tmp_path / "source/npz/layout/xla/default/train/a.npz")["node_config_feat"]
     rows = database.execute(f"FROM layouts WHERE {where('xla/default/train/a')} ORDER BY config_id, slot").fetchall()
-    assert np.array_equal([row[7:] for row in rows], source.reshape(-1, 18))
+    assert np.array_equal([row[7:-1] for row in rows], source.reshape(-1, 18))

@@ -65,6 +65,28 @@ def test_a_table_follows_what_it_reads(here):
     assert_shares_are_right()
 
 
+def test_users_tables_are_given_the_graph_key_and_get_it(here):
+    graph_id, text = Column("graph_id", pa.large_string(), "A graph.", nullable=True), pa.string()
+
+    @graph_table(columns=[Column("seen", text, "The key that it was given.")], reads=["graphs"])
+    def of_each(graph, graphs):
+        return graphs.select("graph_key", seen="graph_key")  # It passes on a column that it does not declare.
+
+    @api.table(columns=[SIZE, graph_id], key=["size"], reads=["graphs"])
+    def with_ids(graphs):
+        return {"size": [1, 2], "graph_id": [graphs.collect()["graph_id"].max(), None]}
+
+    @api.table(columns=[Column("graph_key", text, "Its own."), graph_id], reads=["graphs"])
+    def with_its_own(graphs):
+        return {"graph_key": "mine", "graph_id": "a"}
+
+    update(of_each, with_ids, with_its_own)
+    keys = [f"layout-custom/{name}" for name in ("train/a", "train/all", "valid/v")]
+    assert rows("of_each")["seen", "graph_key"].rows() == list(zip(keys, keys, strict=True))
+    assert rows("with_ids")["graph_key"].to_list() == [keys[1], None, keys[2], None]
+    assert rows("with_its_own")["graph_key"].to_list() == ["mine", "mine"]
+
+
 def test_an_edit_of_one_plugin_reaches_the_tables_of_another(here):
     @graph_table(columns=[SIZE], reads=["dead_code"])
     def doubled(graph, dead_code):

@@ -64,6 +64,7 @@ def test_a_batch_is_its_graphs_with_padding(data):
             assert_array_equal(batch.opcode[nodes], single.opcode, strict=True)
             assert_array_equal(batch.edge_index[:, nodes[batch.edge_index[0]]] - first, single.edge_index, strict=True)
             assert_array_equal(batch.y[row, mask], single.y[0], strict=True)
+            assert_array_equal(batch.target[row, mask], single.target[0], strict=True)
             rows = [row]
             if "config_node_index" in single:
                 rows = nodes[batch.config_node_index]
@@ -72,6 +73,12 @@ def test_a_batch_is_its_graphs_with_padding(data):
             assert (batch.config_x[rows][:, ~mask] == single.config_x[:, :1]).all()
         seen.append(batch.position.tolist())
     assert (len(seen), sorted(np.concatenate(seen))) == (len(batches), list(range(len(data))))
+
+
+def test_its_batches_are_the_datasets(data):
+    in_numpy = [{name: array.tolist() for name, array in batch.items()} for batch in data.batches(3, 5, seed=2)]
+    expected = [batch | {"num_graphs": len(batch["position"])} for batch in in_numpy]
+    assert contents(loader(data, 3, 5, seed=2)) == expected
 
 
 def test_the_ranker_scores_a_batch_as_it_scores_each_graph(data, torch):
@@ -163,4 +170,4 @@ def test_bad_options(demo_lake, collection, options, message):
 def test_the_benchmark_reports_every_case(demo_lake):
     script = Path(__file__).parents[2] / "benchmarks/loader.py"
     result = subprocess.run([sys.executable, script, demo_lake], capture_output=True, encoding="utf-8")
-    assert result.stdout.count(" times") == 6, result.stderr
+    assert result.stdout.count(" times") == 12, result.stderr

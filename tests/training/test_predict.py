@@ -8,8 +8,9 @@ import pytest
 
 from graphlake import GraphlakeError, Lake
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
+from graphlake.training import inputs
 from graphlake.training.inputs import ModelInputs
-from graphlake.training.model_folder import Experiment
+from graphlake.training.model_folder import Experiment, InputOptions
 from tests.lakes import build, graphlake, save
 from tests.reader.readings import LAYOUT, TILE, lake_of, path_of
 from tests.reference import DATA
@@ -57,6 +58,21 @@ def test_the_same_bytes_rank_the_same_wherever_they_lie(models, demo_source, tmp
     by_name = {row_id.rpartition(":")[2]: ranking for row_id, ranking in rows_of(out).items()}
     assert by_name.pop("neighbour")
     assert by_name == dict.fromkeys(["oak_batch_16", "moved", "loose", "packed"], expected)
+
+
+def test_a_model_without_layout_features_still_predicts_but_is_not_resumed(
+    demo_lake, demo_source, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(inputs, "InputOptions", lambda view, dedup, **_: InputOptions(view, dedup, True))
+        model = trained(demo_lake, LAYOUT, tmp_path)
+    record = json.loads((model / "model.json").read_text())
+    del record["options"]["layout_features"]
+    (model / "model.json").write_text(json.dumps(record))
+    assert predict(model, tmp_path / "new.csv", path_of(demo_source, LAYOUT, "test", "oak_batch_16")).exit_code == 0
+    assert rows_of(tmp_path / "new.csv") == rows_of(model / "submission.csv")
+    result = graphlake("train", "--lake", demo_lake, "--collection", LAYOUT, "--out", tmp_path, "--resume")
+    assert (result.exit_code, "an earlier release made it" in result.output) == (1, True)
 
 
 def test_a_real_file_ranks_as_in_the_lake(real_lake, tmp_path):

@@ -79,7 +79,7 @@ def test_the_command_saves_weights_scores_and_one_valid_submission(demo_lake, tm
     from graphlake.training.reference import validate
 
     lake, out = shutil.copytree(demo_lake, tmp_path / "lake"), tmp_path / "out"
-    for collection, config_features in zip(KINDS, (24, 18), strict=True):
+    for collection, config_features in zip(KINDS, (24, 21), strict=True):
         result = graphlake("train", "--lake", lake, "--collection", collection, "--steps", 10, "--out", out)
         assert result.exit_code == 0, result.output
         scores = json.loads((out / collection / "scores.json").read_text())
