@@ -23,11 +23,12 @@ MAX_SHARE_READ = 0.1
 ROUNDS = 5
 
 LARGEST = """
-    SELECT collection, split, graph_id, sum(num_configs) FILTER (slot = 0) // 2 FROM layout_choices
+    SELECT graph_key, sum(num_configs) FILTER (slot = 0) // 2 FROM layout_choices
     GROUP BY ALL ORDER BY sum(num_configs) DESC LIMIT 1
 """
-ONE_CONFIG = "FROM layouts WHERE collection = ? AND split = ? AND graph_id = ? AND config_id = ?::INTEGER"
-EFFECTS = "FROM layout_effects WHERE collection = ? AND split = ? AND graph_id = ?"
+ONE_CONFIG = "FROM layouts WHERE graph_key = ? AND config_id = ?::INTEGER"
+EFFECTS = "FROM layout_effects WHERE graph_key = ?"
+SUMMARY = "FROM config_summary WHERE graph_key = ?"
 
 
 def cost(work: Callable[[], object]) -> tuple[float, float, int]:
@@ -56,10 +57,11 @@ def main() -> None:
         return seconds, read
 
     size = sum(file.stat().st_size for file in path.glob("layout_configs/*/*/*.parquet"))
-    print(f"{'/'.join(key[:3])}, config {key[3]:,}; layout_configs has {size / 1e6:.0f} MB")
+    print(f"{key[0]}, config {key[1]:,}; layout_configs has {size / 1e6:.0f} MB")
     _, to_connect = report("connecting", lake.duckdb)
     seconds, read = report("with one config of layouts", partial(ask, ONE_CONFIG, key))
-    report("with the graph's layout_effects", partial(ask, EFFECTS, key[:3]), 1)
+    report("with the graph's layout_effects", partial(ask, EFFECTS, key[:1]), 1)
+    report("with the graph's config_summary", partial(ask, SUMMARY, key[:1]), 1)
     if seconds >= MAX_SECONDS or read - to_connect >= MAX_SHARE_READ * size:
         sys.exit("A limit was missed.")
 

@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from graphlake.lake.graph_key import lacks_graph_key
+from graphlake.lake.graph_key import lacks_graph_key, schema_with_graph_key
 from graphlake.lake.schema import Table
 from graphlake.lake.splits import split_word
 from graphlake.util.digest import digest_of
@@ -82,8 +82,9 @@ class TableRecord(msgspec.Struct, frozen=True):
         return not self.internal and lacks_graph_key(self.schema)
 
     def is_like(self, table: Table) -> bool:
-        """Return whether the table was published as it is declared now."""
-        return self.internal == table.internal and self.schema.equals(table.stored_schema)
+        """Return whether the table was published as it is declared now. The graph key is left to the migration."""
+        schema = self.schema if self.internal else schema_with_graph_key(self.schema)
+        return self.internal == table.internal and schema.equals(table.stored_schema)
 
 
 class Manifest(msgspec.Struct, frozen=True):

@@ -55,8 +55,11 @@ def _scans(state: LakeState, table: str, collections: list[str], root: str) -> I
     if with_key := [name for name in collections if name not in too_old]:
         yield _scan(state, table, with_key, root)
     if without_key := [name for name in collections if name in too_old]:
+        # A migration that met a lost file has given the key to the table's other files, so `*` could have it twice.
+        schemas = filter(None, (state.schema_of(name, table) for name in without_key))
+        stored = ", ".join(dict.fromkeys(_quoted(name) for schema in schemas for name in schema.names))
         key = f"collection || '/' || split || '/' || graph_id AS {GRAPH_KEY}"
-        yield f"SELECT * EXCLUDE (collection, split), {key}, collection, split {_scan(state, table, without_key, root)}"
+        yield f"SELECT {stored}, {key}, collection, split {_scan(state, table, without_key, root)}"
 
 
 def _scan(state: LakeState, table: str, collections: list[str], root: str) -> str:

@@ -48,7 +48,7 @@ class Population:
     def fastest(self) -> float:
         """The lowest cost that is known, after dedup. It is infinite for a graph without any."""
         costs = costs_of(self._measurements.runtime_ns, self._measurements.normalizer_ns)
-        return float(costs.min(initial=np.inf) or costs.min(initial=np.inf, where=costs > 0))
+        return float(costs[costs > 0].min(initial=np.inf))
 
     def _of(self, values: Array, ids: Ints | None, dtype: type[np.generic]) -> Array:
         if ids is None and not self._dedups:

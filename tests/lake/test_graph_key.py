@@ -1,6 +1,7 @@
 """Every table with a `graph_id` has `graph_key`, in new lakes and in those of every earlier format."""
 
 import json
+import os
 import shutil
 
 import duckdb
@@ -8,11 +9,12 @@ import polars as pl
 import pytest
 
 from graphlake import Lake
+from graphlake.hlo.tables import NODES
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.state import LakeState
 from tests.lake.test_file_migration import faults, files_in, migrate
 from tests.lake.test_migration import unpacked
-from tests.lakes import build, graphlake, keyed, parquet_files
+from tests.lakes import build, graphlake, keyed, only_stages, parquet_files
 
 OLDER = [f"format-{version}.zip" for version in (1, 2, 3, 4)]
 
@@ -44,6 +46,8 @@ def test_an_older_lake_gives_it_to_readers_and_then_gets_it_without_its_source(t
     shutil.rmtree(tmp_path / "source")
     stored = by_folder(lake)
     assert "graph_key" not in stored["graphs"]
+    # Otherwise `verify` would compare none of its graphs with their files.
+    assert LakeState(LakeFolder.at(lake)).manifest_of("tile-xla", "nodes").has_as_declared(NODES)
     expected, database = {name: keyed(rows) for name, rows in stored.items()}, Lake(lake).duckdb()
     for table, rows in expected.items():
         assert Lake(lake).table(table).sort(pl.all()).collect().equals(rows), table
@@ -61,7 +65,8 @@ def test_an_older_lake_gives_it_to_readers_and_then_gets_it_without_its_source(t
 def test_the_migration_leaves_other_tables_alone_and_makes_no_stage_due(tmp_path):
     lake = unpacked("format-4.zip", tmp_path)
     statistics = parquet_files(lake / "feature_stats").keys()
-    executed = build(None, lake, only=["layout-xla-default"]).executed
+    stages = only_stages("ingest", "prune", "runtimes", "layout_features")
+    executed = build(None, lake, stages=stages, only=["layout-xla-default"]).executed
     assert [stage for collection, stage in executed if collection == "layout-xla-default"] == ["layout_features"]
     assert parquet_files(lake / "feature_stats").keys() == statistics
 
@@ -77,6 +82,17 @@ def test_readers_see_it_in_every_collection_of_a_half_migrated_lake(tmp_path):
     assert Lake(lake).table("graphs").sort(pl.all()).collect().equals(expected)
     in_sql = pl.from_arrow(Lake(lake).duckdb().sql("FROM graphs").to_arrow_table())
     assert in_sql.sort(pl.all()).equals(expected)
+
+
+def test_a_table_that_has_lost_a_file_gets_it_once_a_run_has_mended_that(tmp_path):
+    lake = unpacked("format-4.zip", tmp_path)
+    expected = keyed(by_folder(lake)["edges"])
+    os.remove(LakeState(LakeFolder.at(lake)).files("layout-xla-default", "edges")[-1].path)
+    assert migrate(lake).collections_without_graph_key("edges") == ["layout-xla-default"]
+    rows = Lake(lake).duckdb().sql("FROM edges WHERE collection = 'tile-xla' ORDER BY ALL")
+    assert pl.from_arrow(rows.to_arrow_table()).equals(expected.filter(collection="tile-xla"))
+    build(tmp_path / "source/npz", lake, stages=only_stages("ingest"))
+    assert (by_folder(lake)["edges"].equals(expected), faults(lake)) == (True, [])
 
 
 def test_a_snapshot_of_an_older_lake_gives_it_and_stays_as_it_is(tmp_path):

@@ -73,7 +73,7 @@ def migrate_files(state: LakeState) -> None:
         (collection, stage, manifest)
         for collection, manifests in state.all_manifests().items()
         for stage, manifest in manifests.items()
-        if any(_is_outdated(table, file) for table in manifest.tables.values() for file in manifest.files(table.name))
+        if _outdated_tables(manifest)
     ]
     if outdated:
         _refuse_links(state)
@@ -81,8 +81,12 @@ def migrate_files(state: LakeState) -> None:
             _finish(state, commit)
 
 
-def _is_outdated(table: TableRecord, file: FileRecord) -> bool:
-    return table.lacks_graph_key or not _CURRENT_NAME.fullmatch(file.name)
+def _outdated_tables(manifest: Manifest) -> set[str]:
+    return {
+        name
+        for name, table in manifest.tables.items()
+        if table.lacks_graph_key or not all(_CURRENT_NAME.fullmatch(file.name) for file in manifest.files(name))
+    }
 
 
 def _refuse_links(state: LakeState) -> None:
@@ -119,15 +123,16 @@ def _migrated_manifest(lake: LakeFolder, collection: str, manifest: Manifest, mo
 
     A table with a missing or damaged file keeps its old schema, so a copy that is put back is migrated then.
     """
-    incomplete: set[str] = set()
+    outdated, incomplete = _outdated_tables(manifest), set[str]()
 
     def migrated(files: dict[str, FileRecord], shard: str | None) -> dict[str, FileRecord]:
         records = dict(files)
-        for name, file in files.items():
-            if _is_outdated(table := manifest.tables[name], file):
-                records[name], is_intact = _migrated_file(lake, collection, table, file, shard, moves)
-                if not is_intact:
-                    incomplete.add(name)
+        for name in sorted(outdated.intersection(files)):
+            records[name], is_intact = _migrated_file(
+                lake, collection, manifest.tables[name], files[name], shard, moves
+            )
+            if not is_intact:
+                incomplete.add(name)
         return records
 
     _log.info("Migrating the files of %s in %s.", ", ".join(manifest.tables), collection)
@@ -158,7 +163,7 @@ def _migrated_file(
     with file:
         if is_intact := content_digest(file) == record.checksum:
             parquet = pq.ParquetFile(file, pre_buffer=False)
-            needs_key = table.lacks_graph_key and lacks_graph_key(parquet.schema_arrow)
+            needs_key = not table.internal and lacks_graph_key(parquet.schema_arrow)
             encoding, is_safe = _safe_encoding(parquet, record.name)
             if needs_key or not is_safe:
                 content, record = _write_again(lake, file, record, encoding, collection if needs_key else None)
