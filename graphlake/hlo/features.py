@@ -18,6 +18,7 @@ _SINGLE = {
     "window_window_reversal_true_count": "How many axes of the window are reversed.",
     "window_window_reversal_false_count": "How many axes of the window are not reversed.",
 }
+_UNNAMED = ". A config often names only the two minor axes, or none, and has −1 in place of the others"
 _SEQUENCES = {
     "shape_dimensions": "the output's dimensions",
     "dimensions": "the op's `dimensions` attribute",
@@ -40,9 +41,9 @@ _SEQUENCES = {
     "kernel_bounds": "the kernel's tile sizes",
     "output_bounds": "the output's tile sizes",
     "input_bounds": "the input's tile sizes",
-    "output_layout": "the output's axes from minor to major, padded with −1",
-    "input_layout": "the input's axes from minor to major, padded with −1",
-    "kernel_layout": "the kernel's axes from minor to major, padded with −1",
+    "output_layout": f"the output's axes from minor to major{_UNNAMED}",
+    "input_layout": f"the input's axes from minor to major{_UNNAMED}",
+    "kernel_layout": f"the kernel's axes from minor to major{_UNNAMED}",
 }
 
 

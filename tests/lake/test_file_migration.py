@@ -24,7 +24,7 @@ from graphlake.lake.inventory import Inventory, stray_files
 from graphlake.lake.state import LakeState
 from graphlake.util.digest import digest_of
 from tests.faults import Killed, fail_from
-from tests.lakes import build, graph_ids, keyed, only_stages
+from tests.lakes import assert_same_tables, build, graph_ids, keyed, only_stages
 from tests.readers import assert_fastparquet_agrees, delta_columns, misread_by_fastparquet
 from tests.servers import copy_tree, cut_off_at, urls_under
 
@@ -100,6 +100,12 @@ def test_the_next_run_redoes_only_programs_and_the_lake_equals_a_new_one(lake, t
     shutil.rmtree(lake / "spans")
     for manifest in lake.glob("_graphlake/manifests/*/spans.json"):
         manifest.unlink()
+    assert_same_tables(lake, tmp_path / "new", ignoring=["source_path"], stages=AS_STORED)
+    # Files also hold their columns' descriptions, and those of the layouts have changed since this lake was written.
+    for each in (lake, tmp_path / "new"):
+        for collection, by_stage in (state := LakeState(LakeFolder.at(each))).all_manifests().items():
+            if "layout_choices" in by_stage["ingest"].tables:
+                state.save(collection, "ingest", by_stage["ingest"].without({"layout_choices"}))
     assert Lake(lake).version == Lake(tmp_path / "new").version
 
 

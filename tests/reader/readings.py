@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphlake import Lake
+from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import build, save
 
 LAYOUT, TILE = "layout-xla-default", "tile-xla"
@@ -29,6 +30,16 @@ def lake_of(folder, files):
         save(path_of(folder / "source", *key), arrays)
     build(folder / "source", folder / "lake")
     return Lake(folder / "lake")
+
+
+def uneven_files():
+    """Train graphs with few and many configs, without runtimes, and without slots, as `lake_of` takes them."""
+    no_slots = layout_graph(9) | {"node_config_ids": np.empty(0, int), "node_config_feat": np.empty((60, 0, 18), "f")}
+    files = {(LAYOUT, "train", "no_slots"): no_slots}
+    for collection, make in ((LAYOUT, layout_graph), (TILE, tile_graph)):
+        files |= {(collection, "train", str(count)): make(count, count) for count in (1, 5, 40, 60)}
+        files[collection, "train", "blind"] = make(0, labelled=False)
+    return files
 
 
 def full_ids(data):

@@ -8,20 +8,16 @@ from numpy.testing import assert_array_equal
 
 from graphlake import Lake
 from graphlake.metrics import kendall_tau
-from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
+from graphlake.tpugraphs.synthetic import tile_graph
 from tests.lakes import build, only_stages, save
-from tests.reader.readings import LAYOUT, TILE, path_of
+from tests.reader.readings import LAYOUT, TILE, path_of, uneven_files
 
 MASKS = {"node_mask", "edge_mask", "slot_mask"}
 
 
 @pytest.fixture(scope="module")
 def lake(tmp_path_factory):
-    no_slots = layout_graph(9) | {"node_config_ids": np.empty(0, int), "node_config_feat": np.empty((60, 0, 18), "f")}
-    files = {(LAYOUT, "train", "no_slots"): no_slots}
-    for collection, make in ((LAYOUT, layout_graph), (TILE, tile_graph)):
-        files |= {(collection, "train", str(count)): make(count, count) for count in (1, 5, 40, 60)}
-        files[collection, "train", "blind"] = make(0, labelled=False)
+    files = uneven_files()
     tiles = {"config_feat": np.eye(24, dtype="f")[[0, 1, 0, 2, 3]], "config_runtime": np.array([8, 12, 2, 0, 6]) << 32}
     files[TILE, "valid", "k"] = tile_graph(0, 5) | tiles | {"config_runtime_normalizers": np.array([1, 2, 1, 1, 0])}
     folder = tmp_path_factory.mktemp("batches")

@@ -7,8 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from graphlake import GraphlakeError, Lake
-from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
-from tests.reader.readings import BOTH, LAYOUT, TILE, lake_of
+from tests.reader.readings import BOTH, LAYOUT, TILE, lake_of, uneven_files
 
 pytestmark = pytest.mark.integration
 
@@ -33,11 +32,7 @@ def singles(data, batch):
 
 @pytest.fixture(scope="module")
 def uneven_lake(tmp_path_factory):
-    no_slots = layout_graph(9) | {"node_config_ids": np.empty(0, int), "node_config_feat": np.empty((60, 0, 18), "f")}
-    files = {(LAYOUT, "train", "no_slots"): no_slots}
-    for collection, make in ((LAYOUT, layout_graph), (TILE, tile_graph)):
-        files |= {(collection, "train", str(count)): make(count, count) for count in (1, 5, 40, 60)}
-        files[collection, "train", "blind"] = make(0, labelled=False)
+    files = uneven_files()
     folder = tmp_path_factory.mktemp("uneven")
     lake_of(folder, files)
     return folder / "lake"
