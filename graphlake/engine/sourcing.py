@@ -32,6 +32,8 @@ class SourceNotes(msgspec.Struct, omit_defaults=True):
     warnings: list[str] = []
     pending: list[str] = []
     """The ids of files to read again once a source offers them: they were out of reach, or their rows are outdated."""
+    moved: list[str] = []
+    """The ids of files whose rows are right, but still name a former path. They too are read again when possible."""
     quarantines: list[Quarantine] = msgspec.field(default_factory=list, name="aside")
     rejected_by: str = ""
     """The `reader_digest` of the installation that rejected the files. Any other installation tries them again."""
@@ -101,11 +103,11 @@ def plan_sources(planning: Planning) -> list[Shard]:
 
 
 def _is_worth_retrying(files: list[SourceFile], earlier: SourceNotes) -> bool:
-    """Return whether any of the files is pending, or was rejected by another installation."""
+    """Return whether any of the files is pending, has moved, or was rejected by another installation."""
     rejected = {rejection.source_path for rejection in earlier.rejected}
     if any(file.path in rejected for file in files) and earlier.rejected_by != reader_digest():
         return True
-    return any(file.graph_id in earlier.pending for file in files)
+    return any(file.graph_id in earlier.pending or file.graph_id in earlier.moved for file in files)
 
 
 def ingest_sources(task: Task) -> SourceNotes:
@@ -142,6 +144,10 @@ def ingest_sources(task: Task) -> SourceNotes:
         else:
             rows.carry_over(task.output, stage, wanted)
             notes.held |= wanted
+            # The shard's fingerprint has the new path, so nothing else would make it due when the source returns.
+            away = [file for id_, (file, failure) in failures.items() if id_ in wanted and _is_temporary(failure)]
+            paths = rows.source_paths(stage)
+            notes.moved += [file.graph_id for file in away if file.fingerprint and file.path not in paths]
             if rows.is_outdated:
                 outdated |= wanted.keys()
     for file, failure in failures.values():
@@ -150,12 +156,16 @@ def ingest_sources(task: Task) -> SourceNotes:
     return notes
 
 
+def _is_temporary(failure: BadFileError) -> bool:
+    return isinstance(failure, SourceUnavailableError | _OutOfMemoryError)
+
+
 def _note_failure(
     notes: SourceNotes, earlier: SourceNotes, file: SourceFile, failure: BadFileError, *, is_outdated: bool
 ) -> None:
     """Record whether a file that could not be read is rejected, and whether it is to be tried again."""
     cause = str(failure)
-    is_temporary = isinstance(failure, SourceUnavailableError | _OutOfMemoryError)
+    is_temporary = _is_temporary(failure)
     has_its_rows = notes.held.get(file.graph_id) == file.version
     # Without a fingerprint, it is the scan that finds the file readable again.
     if is_temporary and file.fingerprint and (is_outdated or not has_its_rows):

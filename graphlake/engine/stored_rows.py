@@ -19,8 +19,9 @@ from graphlake.lake.folder import DamagedRecordError, LakeFolder
 from graphlake.lake.manifest import FileRecord
 from graphlake.lake.migrations.rows import by_present_names
 from graphlake.lake.parquet import ShardWriter
+from graphlake.lake.schema import SOURCE_PATH
 from graphlake.lake.state import StoredFile, open_files
-from graphlake.util.columns import rows_of_graphs
+from graphlake.util.columns import rows_of_graphs, texts
 from graphlake.util.digest import digest_of
 from graphlake.util.text import listed
 
@@ -97,6 +98,11 @@ class StoredRows:
         """Return the files of the tables that the format writes today, whichever stage wrote them."""
         files = by_present_names(self.files)
         return {table.name: files[table.name] for table in stage.writes if table.name in files}
+
+    def source_paths(self, stage: "Format") -> set[str]:
+        """Return the paths that the rows name as their source files."""
+        with open_files(self.ingested(stage)) as reader:
+            return set(texts(reader.read(stage.graphs, [SOURCE_PATH.name]), SOURCE_PATH.name))
 
     def carry_over(self, output: ShardWriter, stage: "Format", file_ids: Container[str]) -> None:
         """Write the rows of some of the source files to a shard's new files.

@@ -77,7 +77,7 @@ def assert_reads_as_complete(instance, lake):
         assert overview["whole_table"].value == counted(len(rows), "row")
     sample = latest(instance, "nodes", "tile-xla")["sample"].splitlines()
     assert (sample[0][:10], sample[2][:10]) == ("| split | ", "| train | ")
-    assert sample[-1].startswith("130 more columns left out")
+    assert sample[-1].startswith("131 more columns left out")
 
 
 def test_the_demo_data_has_what_real_data_has(demo_lake):

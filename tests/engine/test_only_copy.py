@@ -15,7 +15,11 @@ import pytest
 from graphlake import Lake
 from graphlake.engine import sourcing
 from graphlake.engine.registry import Registry
+from graphlake.engine.session import open_session
+from graphlake.engine.update_plan import Update
+from graphlake.engine.workers import Workers
 from graphlake.hlo import rows as ingest_rows
+from graphlake.lake.folder import LakeFolder
 from graphlake.tpugraphs import format as ingest
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import CORE, assert_same_tables, build, graph_ids, graphlake, rejected, save, table, tables
@@ -303,3 +307,19 @@ def test_nor_does_one_that_gets_its_worker_killed(tmp_path):
     stages = Registry(replace(stage, execute=deadly) if stage.name == "ingest" else stage for stage in CORE.stages)
     build(tmp_path / "source", tmp_path / "lake", stages=stages, workers=2)
     assert (graph_ids(tmp_path / "lake"), list(rejected(tmp_path / "lake"))) == (["a", "b", "c"], ["huge.npz"])
+
+
+def test_a_move_that_was_seen_but_not_read_is_followed_once_the_source_returns(here):
+    (here / "away/moved/valid").mkdir(parents=True)
+    (here / "away/valid/t1.npz").rename(here / "away/moved/valid/t1.npz")
+    (here / "away").rename(here / "A")
+    with open_session(LakeFolder.at(here / "lake"), CORE, Update(with_remembered=True), Workers(1)) as session:
+        next(session.due())  # This run records the new path, and ends before it has published anything.
+    (here / "A").rename(here / "away")
+    build(None, here / "lake", stages=CORE)
+    (here / "away").rename(here / "A")
+    assert build(None, here / "lake", stages=CORE).executed
+    assert table(here / "lake", "graphs").filter(graph_id="t1")["source_path"].item() == str(
+        here / "A/moved/valid/t1.npz"
+    )
+    assert not build(None, here / "lake", stages=CORE).executed

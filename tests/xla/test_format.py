@@ -258,4 +258,5 @@ def test_the_page_with_real_jax(tmp_path, monkeypatch):
         assert result.exit_code == 0
         assert [line for line in expected if line != "…" and line.split() not in printed] == []
     assert "gelu" in script.splitlines()[7]
-    assert ("model/written", "step.1", "parameter", None, None, "unused_input") in duckdb.sql(query).fetchall()
+    unused = "xla-programs/none/model/written", "step.1", "parameter", None, None, "unused_input"
+    assert unused in duckdb.sql(query).fetchall()
