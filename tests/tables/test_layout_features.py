@@ -92,8 +92,9 @@ def test_a_summary_leaves_out_what_is_unknown_and_counts_it(lake):
 )
 def test_the_view_has_the_readers_sums(request, fixture, collection, split):
     opened = Lake(request.getfixturevalue(fixture))
+    database = opened.duckdb()
     query = f"FROM config_summary WHERE collection = '{collection}' AND split = '{split}' ORDER BY graph_id, config_id"
-    rows = pl.from_arrow(opened.duckdb().sql(query).to_arrow_table())
+    rows = pl.from_arrow(database.sql(query).to_arrow_table())
     summaries = [graph.config_summary() for graph in opened.dataset(collection, split)]
     assert rows.columns == ["collection", "split", "graph_id", "config_id", "runtime_ns", *SUMS, "graph_key"]
     for name in SUMS:
