@@ -1,12 +1,11 @@
 """The part of a graph within some hops of a set of seeds."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Literal, get_args
 
 import numpy as np
 
-from graphlake.errors import GraphlakeError, require_choice
+from graphlake.errors import require_choice, require_whole
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.reach import reach
 from graphlake.util.arrays import Ints, Mask
@@ -42,8 +41,7 @@ class Neighbourhood:
 
     def __post_init__(self) -> None:
         require_choice("direction", self.direction, get_args(Direction))
-        if not isinstance(self.hops, Integral) or self.hops < 0:
-            raise GraphlakeError(f"hops must be a whole number from 0, not {self.hops!r}.")
+        require_whole("hops", self.hops, 0)
 
     def around(self, seeds: Mask, consumer: Ints, producer: Ints) -> Subgraph:
         """Select the neighbourhood of some seeds in a graph with these edges."""

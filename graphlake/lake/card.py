@@ -7,6 +7,8 @@ README.md is the dataset card, which stays as it is once a person has written or
 import json
 from collections.abc import Iterable, Iterator
 
+import pyarrow as pa
+
 from graphlake.lake.descriptions import described_schema, description_in
 from graphlake.lake.folder import LakeFolder
 from graphlake.lake.inventory import move_to_strays
@@ -14,7 +16,6 @@ from graphlake.lake.schema import Table
 from graphlake.lake.splits import ALL_SPLITS
 from graphlake.lake.state import LakeState, StoredFile
 from graphlake.util.digest import digest_of
-from graphlake.util.text import printable
 
 _NAME = "README.md"
 _CONFIGS_NAME = ".huggingface.yaml"
@@ -60,10 +61,8 @@ def renew_card(state: LakeState, declared: Iterable[Table] = ()) -> None:
     except (IsADirectoryError, PermissionError):  # Then somebody else has put it there.
         return
     if present is None or present == _marked(present[: -len(_marked(""))]):
-        descriptions = {table.name: table.description for table in declared}
-        card = _marked(
-            "\n".join(["---", *configs, "---", _INTRODUCTION, *_table_rows(state, holdings, descriptions), ""])
-        )
+        schemas = {table.name: table.schema for table in declared}
+        card = _marked("\n".join(["---", *configs, "---", _INTRODUCTION, *_table_rows(state, holdings, schemas), ""]))
         if card != present:
             _write(state.lake, _NAME, card)
 
@@ -118,9 +117,9 @@ def _configs(holdings: Holdings) -> Iterator[str]:
                 yield f"  - {json.dumps({'split': split, 'path': pattern})}"
 
 
-def _table_rows(state: LakeState, holdings: Holdings, descriptions: dict[str, str]) -> Iterator[str]:
+def _table_rows(state: LakeState, holdings: Holdings, schemas: dict[str, pa.Schema]) -> Iterator[str]:
     for table, by_collection in holdings.items():
         if files := [file for of_collection in by_collection.values() for file in of_collection]:
-            about = descriptions[table] if table in descriptions else description_in(described_schema(state, table))
-            about = printable(" ".join(about.split())).replace("|", r"\|")
+            schema = schemas[table] if table in schemas else described_schema(state, table)
+            about = description_in(schema).replace("|", r"\|")
             yield f"| `{table}` | {sum(file.record.rows for file in files):,} | {', '.join(by_collection)} | {about} |"

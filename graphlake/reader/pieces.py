@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from graphlake.graph.adjacency import Adjacency
 from graphlake.hlo.stored import stored_hlo
 from graphlake.hlo.tables import LAYOUT_CHOICES, NODES
 from graphlake.ir.computations import memberships
@@ -14,7 +14,7 @@ from graphlake.ir.shard_graphs import ShardGraphs
 from graphlake.ir.tables import EDGES, GRAPHS
 from graphlake.reader.recent import RECENT
 from graphlake.reader.shards import ShardLoader
-from graphlake.util.arrays import Ints, offsets_of, positions_within
+from graphlake.util.arrays import Ints, positions_within
 
 
 class Piece(NamedTuple):
@@ -41,8 +41,8 @@ class Piece(NamedTuple):
 
 def _grouped(labels: Ints, count: int) -> list[Ints]:
     """List the positions that have each label, ascending."""
-    order, offsets = np.argsort(labels, kind="stable"), offsets_of(np.bincount(labels, minlength=count))
-    return [order[start:end] for start, end in pairwise(offsets.tolist())]
+    positions = Adjacency.of(count, labels, np.arange(len(labels)))
+    return np.split(positions.targets, positions.offsets[1:])[:-1]
 
 
 class _Computations(NamedTuple):

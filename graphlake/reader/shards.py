@@ -73,9 +73,13 @@ class Recipe:
         )
 
     @property
+    def _appended(self) -> tuple[str, ...]:
+        return APPENDED_FEATURES if self.with_layout_features else ()
+
+    @property
     def config_names(self) -> tuple[str, ...]:
         """The features of a config, as a batch has them."""
-        return self.configs.names + (APPENDED_FEATURES if self.with_layout_features else ())
+        return self.configs.names + self._appended
 
     @property
     def tables(self) -> list[Table]:
@@ -93,8 +97,7 @@ class Recipe:
     def digest(self) -> str:
         view = self.view
         walk = view if isinstance(view, str) else (int(view.hops), view.direction, bool(view.induced))
-        appended = APPENDED_FEATURES if self.with_layout_features else ()
-        return digest_of(walk, self.dedup, self.repair_padding, self.nodes.digest, self.configs.digest, *appended)
+        return digest_of(walk, self.dedup, self.repair_padding, self.nodes.digest, self.configs.digest, *self._appended)
 
 
 @dataclass(frozen=True)

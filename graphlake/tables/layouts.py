@@ -6,10 +6,12 @@ from graphlake.hlo.tables import LAYOUT_CHOICES, NODES
 from graphlake.ir.tables import GRAPHS
 from graphlake.lake.parquet import columns_of
 
+_CARRIED = carried(LAYOUT_FEATURES_TABLE, LAYOUT_CHOICES)
+
 
 def _execute(task: Task) -> None:
     if task.inputs.num_rows(LAYOUT_CHOICES):
-        choices = columns_of(task.inputs.read(LAYOUT_CHOICES))
+        choices = columns_of(task.inputs.read(LAYOUT_CHOICES, [each.column for each in _CARRIED]))
         task.output.write(LAYOUT_FEATURES_TABLE, {**choices, **LayoutFeatures.of(task.inputs).columns()})
 
 
@@ -20,5 +22,5 @@ LAYOUTS = Stage(
     reads=(GRAPHS, NODES, LAYOUT_CHOICES),
     writes=(LAYOUT_FEATURES_TABLE,),
     execute=_execute,
-    carries=carried(LAYOUT_FEATURES_TABLE, LAYOUT_CHOICES),
+    carries=_CARRIED,
 )
