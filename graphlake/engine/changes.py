@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from graphlake.engine.format import Format
-from graphlake.engine.sourcing import notes_of
+from graphlake.engine.source_notes import notes_of
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.state import LakeState
 from graphlake.util.text import counted

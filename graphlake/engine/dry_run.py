@@ -17,7 +17,8 @@ from graphlake.engine.format import Format
 from graphlake.engine.observer import Observer
 from graphlake.engine.registry import Registry
 from graphlake.engine.repair import collections_without_record
-from graphlake.engine.sourcing import SourceNotes, ingest_sources, notes_of
+from graphlake.engine.source_notes import SourceNotes, notes_of
+from graphlake.engine.sourcing import ingest_sources
 from graphlake.engine.stage import Shard, Task
 from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers

@@ -9,8 +9,11 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+import pyarrow as pa
+
 from graphlake.engine.checks import Check
-from graphlake.engine.sourcing import ingest_sources, plan_sources
+from graphlake.engine.source_shards import plan_sources
+from graphlake.engine.sourcing import ingest_sources
 from graphlake.engine.stage import Planning, Shard, Stage, Task
 from graphlake.lake.in_memory import RowsInMemory
 from graphlake.lake.manifest import Manifest
@@ -31,13 +34,16 @@ class FileReader(ABC):
 
     def __init__(self, task: Task) -> None:
         self.task = task
+        self._stored: dict[str, pa.Table] = {}
+        """The shard's rows that `differences` has read, by table. All the files of a bundle need them."""
 
     @abstractmethod
     def read(self, source: SourceFile) -> list[str]:
         """Write a file's rows to `task.output`, and return warnings.
 
         Raises:
-            BadFileError: The file cannot be used. If it shares its shard with others, nothing may have been written.
+            BadFileError: The file cannot be used. If `shard_name` gives its shard to other files too, nothing may have
+                been written.
         """
 
     def flush(self) -> None:  # noqa: B027
@@ -60,8 +66,9 @@ class FileReader(ABC):
             return its_format.file_of(graph_id, {source.graph_id}) == source.graph_id
 
         for table in its_format.writes:
-            stored = table.rows(columns_of(rows_of_graphs(self.task.inputs.read(table), is_of_this_file)))
-            if stored != again.read(table):
+            if table.name not in self._stored:
+                self._stored[table.name] = self.task.inputs.read(table)
+            if table.rows(columns_of(rows_of_graphs(self._stored[table.name], is_of_this_file))) != again.read(table):
                 yield table.name
 
 
@@ -95,11 +102,13 @@ class Format(Stage):
     reader: type[FileReader]
     usual_split: str = NO_SPLIT
     shard_name: Callable[[str, str, str], str] = lambda collection, split, file_id: file_id
-    """Names a file's shard. A change needs a migration, since rows whose source is away are looked for by that name."""
+    """Names a file's shard, given its collection, split and id."""
+    bundles_small_files: bool = False
+    """Whether many small files share a shard, in place of the ones that `shard_name` gives them."""
     file_id_of: Callable[[str], str] = str
     """Gives the file's id for that of a graph, where a file holds several. Call it through `file_of`."""
     possible_ids: PossibleIds | None = None
-    """Without them, different files with one id are rejected. With them, each file must have a shard of its own."""
+    """Without them, different files with one id are rejected."""
     implied_tables: tuple[ImpliedTables, ...] = ()
     """They tell which of a shard's files are lost, when the manifest that listed them is lost too."""
     totals: Mapping[str, tuple[Table, ...]] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from graphlake.engine.planner import lag_of
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
-from graphlake.engine.sourcing import notes_in
+from graphlake.engine.source_notes import notes_in
 from graphlake.lake.state import LakeState
 from graphlake.sources.catalog import Rejection
 from graphlake.sources.gaps import SourceGaps, load_gaps

@@ -14,17 +14,18 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from graphlake.engine.bundles import bundle_name, is_bundle
 from graphlake.engine.format import Format
 from graphlake.engine.rejections import rejections_in
-from graphlake.engine.sourcing import SourceNotes
+from graphlake.engine.source_notes import SourceNotes
 from graphlake.engine.stored_rows import quarantines_on_disk
 from graphlake.lake.folder import FORMAT_VERSION, LakeFolder
-from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord, TableRecord, version_of
-from graphlake.lake.migrations.files import is_published_name
+from graphlake.lake.manifest import FileRecord, Manifest, ShardRecord, TableRecord, shard_mark, version_of
+from graphlake.lake.migrations.files import is_published_name, shard_mark_in
 from graphlake.lake.schema import Table
 from graphlake.lake.state import LakeState, StoredFile, open_files
 from graphlake.sources.catalog import Catalog, load_catalog
-from graphlake.util.digest import content_digest, digest_of
+from graphlake.util.digest import content_digest
 
 _ShardKey = tuple[str, str]
 """A shard's split and name."""
@@ -43,11 +44,11 @@ def reconstruct_manifest(state: LakeState, stage: Format, collection: str, paths
         if not row:
             placeholders[table.name] = file.record
             continue
-        # The catalog may be lost too. A graph that is named after its source file has that file's id.
-        stem = posixpath.basename(row["graph_id"])
-        if table is stage.graphs and posixpath.basename(row["source_path"]).startswith(f"{stem}."):
-            file_ids.add(row["graph_id"])
+        if table is stage.graphs:  # The catalog may be lost too.
+            file_ids.update(_ids_of_whole_files(table, file))
         shard = stage.shard_name(collection, file.split, stage.file_of(row["graph_id"], file_ids))
+        if stage.bundles_small_files and (mark := shard_mark_in(file.record.name)) not in (None, shard_mark(shard)):
+            shard = bundle_name(mark)  # Its own name is lost, and any will do that all its files share.
         files[file.split, shard].setdefault(table.name, file)
 
     versions = {file.key: file.version for file in catalog.files}
@@ -58,13 +59,23 @@ def reconstruct_manifest(state: LakeState, stage: Format, collection: str, paths
             notes[key].held[file_id] = fingerprint or versions.get((key[0], file_id), "unknown")
     for quarantine in quarantines_on_disk(state.lake, collection):
         split = quarantine.files[stage.graphs.name].split
-        notes[split, stage.shard_name(collection, split, next(iter(quarantine.held)))].quarantines.append(quarantine)
+        shard = stage.shard_name(collection, split, next(iter(quarantine.held)))
+        if stage.bundles_small_files and len(quarantine.held) > 1:
+            shard = bundle_name(quarantine.name)
+        notes[split, shard].quarantines.append(quarantine)
+    bundled = {
+        (split, file_id)
+        for (split, shard), of_shard in notes.items()
+        if is_bundle(shard)
+        for held in (of_shard.held, *(quarantine.held for quarantine in of_shard.quarantines))
+        for file_id in held
+    }
     # The catalog also lists the graphs of which no file is left. Once later stages exist, it has been ingested.
     if any(manifest.inputs for manifest in state.manifests(collection).values()):
         rejected = {rejection.source_path for rejection in rejections_in(state, collection)}
         for source in catalog.files:
             key = source.split, stage.shard_name(collection, *source.key)
-            if source.path not in rejected and stage.graphs.name not in files[key]:
+            if source.path not in rejected and source.key not in bundled and stage.graphs.name not in files[key]:
                 notes[key].held.setdefault(source.graph_id, source.version)
 
     if shards := [_shard_record(stage, collection, key, files[key], notes[key]) for key in sorted(notes)]:
@@ -91,10 +102,16 @@ def _intact_files(
                     name, parquet.metadata.num_rows, content.seek(0, os.SEEK_END), content_digest(content)
                 )
                 if is_published_name(name, record.digest):
-                    rows = (
-                        batch.to_pylist()[0] for batch in parquet.iter_batches(1, columns=["graph_id", "source_path"])
-                    )
+                    rows = (batch.to_pylist()[0] for batch in parquet.iter_batches(1, columns=["graph_id"]))
                     yield table, StoredFile(path, record), parquet.schema_arrow, next(rows, None)
+
+
+def _ids_of_whole_files(graphs: Table, file: StoredFile) -> Iterator[str]:
+    """Yield the ids of the graphs that are named after their source file. Each is also that file's id."""
+    with open_files({graphs.name: file}) as reader:
+        for row in reader.read(graphs, ["graph_id", "source_path"]).to_pylist():
+            if posixpath.basename(row["source_path"]).startswith(f"{posixpath.basename(row['graph_id'])}."):
+                yield row["graph_id"]
 
 
 def _graphs_in(stage: Format, files: _Files) -> Iterator[tuple[str, str | None]]:
@@ -113,7 +130,7 @@ def _shard_record(stage: Format, collection: str, key: _ShardKey, files: _Files,
     records = {table: file.record for table, file in files.items()}
     if notes.held:
         # No file can match this stand-in, since it has no digest.
-        lost = FileRecord(f"split={split}/lost-{digest_of(name)[:12]}.parquet", rows=1, size=0, digest="")
+        lost = FileRecord(f"split={split}/lost-{shard_mark(name)}.parquet", rows=1, size=0, digest="")
         records |= dict.fromkeys(_lost_tables(stage, collection, files), lost)
     return ShardRecord(split, name, "", records, notes=msgspec.to_builtins(notes))
 

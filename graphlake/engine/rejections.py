@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from graphlake.engine.checks import Check
 from graphlake.engine.format import Format
-from graphlake.engine.sourcing import notes_in
+from graphlake.engine.source_notes import notes_in
 from graphlake.engine.stage import Planning, Shard, Stage, Task
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import SOURCE_PATH, Column, Table

@@ -6,7 +6,7 @@ from graphlake.engine.format import Format
 from graphlake.engine.reconstruct import reconstruct_manifest
 from graphlake.engine.registry import Registry
 from graphlake.engine.rejections import rejections_in
-from graphlake.engine.sourcing import notes_in
+from graphlake.engine.source_notes import notes_in
 from graphlake.engine.staging import settled
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder

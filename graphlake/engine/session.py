@@ -11,7 +11,7 @@ from graphlake.engine.publishing import publish
 from graphlake.engine.registry import Registry
 from graphlake.engine.repair import repaired
 from graphlake.engine.scheduler import Scheduler
-from graphlake.engine.sourcing import notes_in
+from graphlake.engine.source_notes import notes_in
 from graphlake.engine.stage import Stage
 from graphlake.engine.superseding import is_left_behind
 from graphlake.engine.update_plan import Update, UpdatePlan

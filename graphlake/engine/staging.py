@@ -74,6 +74,8 @@ class Staging:
         for table in manifest.tables.values():
             live, staged = self.lake.collection_folder(table, self.collection), f"{self.folder}/{table.name}"
             names = [file.name for file in manifest.files(table.name)]
+            if storage.move_as_new_folder(staged, live, names):
+                continue
             if table.name in staged_tables or storage.walk(live).files.keys() != {f"{live}/{name}" for name in names}:
                 leftovers += replace_folder(storage, live, names, staged, f"{scratch}/{table.name}")
         previous = published.pop(self.stage_name, None)

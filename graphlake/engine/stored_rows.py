@@ -5,14 +5,13 @@ lost, its graphs would be incomplete, so they leave the tables and their other r
 `_graphlake/aside/`. They wait there until the user restores what is lost, runs the source again or deletes the folder.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import DamagedRecordError, LakeFolder
@@ -21,7 +20,7 @@ from graphlake.lake.migrations.rows import by_present_names
 from graphlake.lake.parquet import ShardWriter
 from graphlake.lake.schema import SOURCE_PATH
 from graphlake.lake.state import StoredFile, open_files
-from graphlake.util.columns import rows_of_graphs, texts
+from graphlake.util.columns import label_positions, labels, rows_of_graphs, texts
 from graphlake.util.digest import digest_of
 from graphlake.util.text import listed
 
@@ -40,8 +39,8 @@ class Quarantine(msgspec.Struct, frozen=True, omit_defaults=True):
     """By table, the Parquet files that would make the graphs whole."""
     lacking: list[str]
     """The tables whose file is missing or damaged."""
-    former_id: str = ""
-    """The id that the rows have, if their source file has got another since."""
+    former_ids: dict[str, str] = {}
+    """The id that a file's rows have, by the file's present id, where that has changed since."""
 
     def folder(self, lake: LakeFolder) -> str:
         return lake.private(f"aside/{self.name}")
@@ -53,7 +52,7 @@ class Quarantine(msgspec.Struct, frozen=True, omit_defaults=True):
         files = {
             table: StoredFile(self.path_of(lake, collection, table, file), file) for table, file in self.files.items()
         }
-        return StoredRows(self.held, files, is_outdated=True, quarantine=self, former_id=self.former_id)
+        return StoredRows(self.held, files, is_outdated=True, quarantine=self, former_ids=self.former_ids)
 
     def is_resolved(self, lake: LakeFolder, collection: str) -> bool:
         """Return whether the user has put back the lost files, or has deleted the folder to drop the graphs."""
@@ -86,13 +85,16 @@ class StoredRows:
     is_outdated: bool
     """Whether today's code might read the source files otherwise."""
     quarantine: Quarantine | None = None
-    former_id: str = ""
-    """The id that the rows have, if their source file has got another since. They are then of that one file."""
+    former_ids: Mapping[str, str] = field(default_factory=dict)
+    """The id that a file's rows have, by the file's present id, where that has changed since."""
 
-    def renamed(self, file_id: str) -> Self:
-        """Offer the rows of their one source file under a new id."""
-        [(old_id, version)] = self.held.items()
-        return replace(self, held={file_id: version}, former_id=self.former_id or old_id)
+    def renamed(self, new_ids: Mapping[str, str]) -> Self:
+        """Offer the rows under the new ids that some source files have got. Those are given by the old ones."""
+        if not new_ids:
+            return self
+        held = {new_ids.get(file_id, file_id): version for file_id, version in self.held.items()}
+        ids_in_rows = {new_ids.get(file_id, file_id): self.former_ids.get(file_id, file_id) for file_id in self.held}
+        return replace(self, held=held, former_ids={new: old for new, old in ids_in_rows.items() if new != old})
 
     def ingested(self, stage: "Format") -> dict[str, StoredFile]:
         """Return the files of the tables that the format writes today, whichever stage wrote them."""
@@ -110,29 +112,35 @@ class StoredRows:
         Raises:
             GraphlakeError: A table has gained a column that takes no nulls since the rows were stored.
         """
+        present_ids = {self.former_ids.get(file_id, file_id): file_id for file_id in self.held}
+
+        def is_wanted(graph_id: str) -> bool:
+            return present_ids.get(stage.file_of(graph_id, present_ids), "") in file_ids
+
+        def new_id(graph_id: str) -> str:
+            file_id = stage.file_of(graph_id, present_ids)
+            return present_ids[file_id] + graph_id.removeprefix(file_id)
+
         with open_files(self.ingested(stage)) as reader:
             for table in stage.writes:
                 for batch in reader.batches(table):
-                    rows = self._with_new_id(batch) if self.former_id else batch
-                    rows = rows_of_graphs(rows, lambda graph_id: stage.file_of(graph_id, self.held) in file_ids)
+                    rows = rows_of_graphs(batch, is_wanted)
+                    if self.former_ids:
+                        rows = _with_new_ids(rows, new_id)
                     if new := [c.name for c in table.columns if not c.nullable and rows[c.name].null_count]:
                         raise GraphlakeError(
                             f"{table.name}.{new[0]} is new and takes no nulls, so it needs every source file."
                         )
                     output.write(table, rows)
 
-    def _with_new_id(self, rows: pa.Table) -> pa.Table:
-        [file_id] = self.held
-        graph_ids = pc.utf8_replace_slice(rows["graph_id"].cast(pa.string()), 0, len(self.former_id), file_id)
-        return rows.set_column(rows.column_names.index("graph_id"), "graph_id", graph_ids)
-
-    def quarantine_for(self, stage: "Format", collection: str, held: dict[str, str]) -> Quarantine | None:
-        """Return the quarantine that the source files `held` need, or None if all of their rows are intact."""
+    def quarantine_for(self, stage: "Format", collection: str, shard: str, held: dict[str, str]) -> Quarantine | None:
+        """Return the quarantine that the source files `held` of a shard need, or None if all their rows are intact."""
         files = self.ingested(stage)
         lacking = [table for table, file in files.items() if not file.is_intact()]
         records = {table: file.record for table, file in files.items()}
-        name = self.quarantine.name if self.quarantine else digest_of(collection, records)[:12]
-        return Quarantine(name, held, records, lacking, self.former_id) if lacking else None
+        name = self.quarantine.name if self.quarantine else digest_of(collection, shard, records)[:12]
+        former_ids = {file_id: former for file_id, former in self.former_ids.items() if file_id in held}
+        return Quarantine(name, held, records, lacking, former_ids) if lacking else None
 
     def put_into(self, quarantine: Quarantine, lake: LakeFolder, collection: str) -> None:
         """Fill the quarantine's folder with the files that are left, a list of the graphs, and its own record."""
@@ -145,6 +153,12 @@ class StoredRows:
         graph_ids = "".join(f"{graph_id}\n" for graph_id in quarantine.held)
         storage.write(f"{quarantine.folder(lake)}/graphs.txt", graph_ids.encode())
         lake.save(f"aside/{quarantine.name}/{collection}.json", quarantine)
+
+
+def _with_new_ids(rows: pa.Table, new_id: Callable[[str], str]) -> pa.Table:
+    old_ids = rows["graph_id"].unique().to_pylist()
+    new_ids = labels(list(map(new_id, old_ids)), label_positions(rows, "graph_id", old_ids))
+    return rows.set_column(rows.column_names.index("graph_id"), "graph_id", new_ids)
 
 
 def quarantines_on_disk(lake: LakeFolder, collection: str) -> Iterator[Quarantine]:

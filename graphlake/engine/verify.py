@@ -12,7 +12,7 @@ from graphlake.engine.overview import overview_of
 from graphlake.engine.planner import Planner
 from graphlake.engine.registry import Registry
 from graphlake.engine.repair import unmigrated
-from graphlake.engine.sourcing import notes_in
+from graphlake.engine.source_notes import notes_in
 from graphlake.engine.stage import Task
 from graphlake.engine.update_plan import Update, UpdatePlan
 from graphlake.engine.workers import Workers

@@ -16,7 +16,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self, TypeVar
 
@@ -178,9 +178,7 @@ class Workers:
 
     @property
     def _size(self) -> int:
-        import loky
-
-        return self._count or min(self._most, int(loky.cpu_count()))
+        return self._count or min(self._most, _num_cores())
 
     def _running_executor(self) -> Any:
         if not self._executor:
@@ -213,3 +211,11 @@ class Workers:
             self._to_driver.close()
             self._relay.join(timeout=1)  # It passes on the last messages. A plugin's child may keep the pipe open.
             self._executor = None
+
+
+@cache
+def _num_cores() -> int:
+    """Count the cores that this process may use. loky reads several files to do so."""
+    import loky
+
+    return int(loky.cpu_count())

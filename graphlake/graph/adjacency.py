@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -37,14 +36,14 @@ class Adjacency:
         return np.repeat(np.arange(self.num_nodes), self.degrees)
 
     def targets_of(self, node: int) -> list[int]:
-        targets: list[int] = self.targets[self.offsets[node] : self.offsets[node + 1]].tolist()
-        return targets
+        offsets, targets = self._views
+        return targets[offsets[node] : offsets[node + 1]].tolist()
+
+    @cached_property
+    def _views(self) -> tuple[memoryview, memoryview]:
+        """Loops in Python index these several times faster than arrays."""
+        return self.offsets.data, self.targets.data
 
     def select(self, edges: Mask) -> Self:
         """The same nodes with only some of the edges."""
         return type(self)(offsets_of(edges)[self.offsets], self.targets[edges])
-
-    def as_lists(self) -> list[list[int]]:
-        """Each node's targets, for loops in Python."""
-        targets = self.targets.tolist()
-        return [targets[start:end] for start, end in pairwise(self.offsets.tolist())]

@@ -7,7 +7,7 @@ import numpy as np
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.lifetimes import MAIN_MEMORY, Events, Programs
 from graphlake.util.arrays import Ints, Mask, offsets_of
-from graphlake.util.kernel import kernel
+from graphlake.util.kernel import graph_kernel
 
 _NO_BUFFER = -1
 
@@ -68,7 +68,7 @@ def programs_of(flow: Dataflow) -> Programs:
     )
 
 
-@kernel
+@graph_kernel
 def _follow_views(offsets: Ints, bases: Ints, buffer_of: Ints, last_use: Ints) -> None:
     """Hand buffers forward to the views that have one base, and last uses back through all views."""
     for value in range(len(buffer_of)):

@@ -49,9 +49,11 @@ class Values:
     takeovers: Sequence[Takeover]
 
     @cached_property
-    def rooms(self) -> list[tuple[int, int]]:
-        """The bytes and the memory space of each value. Only values that agree in both can take over each other."""
-        return list(zip(self.bytes.tolist(), self.memory_space.tolist(), strict=True))
+    def rooms(self) -> list[int]:
+        """A number for each value's bytes and memory space. Only values that agree in both can take over each other."""
+        size, space = (np.unique(each, return_inverse=True)[1] for each in (self.bytes, self.memory_space))
+        rooms: list[int] = (space * len(size) + size).tolist()
+        return rooms
 
 
 def shared_buffers(values: Values) -> tuple[Programs, Ints]:
@@ -141,7 +143,7 @@ class _Loans:
         """For each buffer that now has an output's place, the owner who needs that place next."""
         self._deaths: list[tuple[int, int]] = []
         """A priority queue of those buffers, by their last use."""
-        self._vacant: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+        self._vacant: defaultdict[int, list[int]] = defaultdict(list)
         """By room, a priority queue of the owners whose places are free now. They are negated: the latest is first."""
         self.takeovers: list[tuple[int, int]] = []
         """The buffers that take over another in an output's place, each with that other."""

@@ -1,7 +1,7 @@
 """One graph with its configs, as the dataset's arrays, whichever kind of file it came from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ from graphlake.errors import BadFileError
 from graphlake.hlo.names import LAYOUT_FEATURES
 from graphlake.hlo.opcodes import is_call
 from graphlake.hlo.programs import hlo_programs
-from graphlake.ir.graphs import ProgramGraphs, Roles
+from graphlake.ir.graphs import ProgramGraphs
 from graphlake.util.arrays import Array, Floats, Ints, Mask
 
 # Small enough to be encoded while it is still in the processor's cache, and large enough to hide Python's overhead.
@@ -69,7 +69,6 @@ class GraphFile:
     ignored_arrays: Sequence[str] = ()
     is_call: Mask | None = None
     """Of each edge. Without it, opcodes and roots must tell."""
-    roles: Roles = field(default_factory=Roles)
 
     @property
     def program(self) -> ProgramGraphs:
@@ -83,7 +82,6 @@ class GraphFile:
             root_feature,
             (consumer, producer, calls),
             configurable=self.configs.node_config_ids if isinstance(self.configs, LayoutConfigs) else None,
-            stated=self.roles,
         )
 
     @property

@@ -20,7 +20,7 @@ from graphlake.lake.parquet_file import ROW_GROUP_ROWS
 from graphlake.lake.schema import list_of
 from graphlake.sources.catalog import SourceFile
 from graphlake.util.arrays import Array, Floats, Ints, Mask, offsets_of, positions_within
-from graphlake.util.columns import labels, matrix_columns
+from graphlake.util.columns import labels, matrix_columns, repeated
 from graphlake.util.progress import report_share
 from graphlake.util.scratch import scratch_file
 
@@ -95,7 +95,7 @@ def _write_graphs(output: ShardWriter, graphs: Sequence[_PendingGraph]) -> None:
     )
 
     opcodes, features = _joined([g.node_opcode for g in graphs]), _joined([g.node_feat for g in graphs])
-    graph_ids, node_ids = _repeated(ids, num_nodes), positions_within(num_nodes)
+    graph_ids, node_ids = _ids_of_rows(ids, num_nodes), positions_within(num_nodes)
     for start in range(0, len(opcodes), NODES_PER_BATCH):
         part = slice(start, start + NODES_PER_BATCH)
         keys = {"graph_id": graph_ids[part], "node_id": node_ids[part]}
@@ -108,7 +108,7 @@ def _write_graphs(output: ShardWriter, graphs: Sequence[_PendingGraph]) -> None:
     else:
         first_node = np.repeat(offsets_of(num_nodes)[:-1], num_edges)
         calls = is_call(opcodes, features[:, 0] == 1, first_node + consumer, first_node + producer)
-    keys = {"graph_id": _repeated(ids, num_edges), "edge_id": positions_within(num_edges)}
+    keys = {"graph_id": _ids_of_rows(ids, num_edges), "edge_id": positions_within(num_edges)}
     output.write(EDGES, keys | {"consumer": consumer, "producer": producer, "kind": labels(EDGE_KINDS, calls)})
 
 
@@ -117,7 +117,7 @@ def _write_tile_configs(
 ) -> None:
     num_configs = np.array([len(tile.normalizers) for tile in tiles])
     columns = {
-        "graph_id": _repeated(ids, num_configs),
+        "graph_id": _ids_of_rows(ids, num_configs),
         "config_id": positions_within(num_configs),
         "config_group": _joined([first_equal_rows(tile.config_feat) for tile in tiles]),
         "runtime_ns": _measured(_joined(runtimes)),
@@ -131,7 +131,7 @@ def write_layout_configs(output: ShardWriter, source: SourceFile, runtimes: Ints
     encoder, start = ChoiceEncoder(len(configs.node_config_ids)), 0
 
     def identity(rows: int) -> dict[str, pa.Array]:
-        return {"graph_id": pa.repeat(source.graph_id, rows), "fingerprint": pa.repeat(source.fingerprint, rows)}
+        return {"graph_id": repeated(source.graph_id, rows), "fingerprint": repeated(source.fingerprint, rows)}
 
     with ExitStack() as stack:
         is_one_batch = len(runtimes) <= _configs_per_batch(len(configs.node_config_ids))
@@ -187,7 +187,7 @@ def _measured(runtimes: Ints) -> pa.Array:
     return pa.array(runtimes, mask=None if runtimes.all() else runtimes == 0)
 
 
-def _repeated(ids: Sequence[str], counts: Ints) -> pa.Array:
+def _ids_of_rows(ids: Sequence[str], counts: Ints) -> pa.Array:
     return pa.DictionaryArray.from_arrays(np.repeat(np.arange(len(ids), dtype=np.int32), counts), ids, safe=False)
 
 

@@ -14,7 +14,7 @@ from graphlake.ir.tables import ACTIVATION_ROLE, GRAPH_ID, INPUT_ROLE, OUTPUT_RO
 from graphlake.lake.parquet import ShardReader, ShardWriter
 from graphlake.lake.schema import Column, Table
 from graphlake.util.arrays import Ints, Mask, offsets_of
-from graphlake.util.columns import label_positions, labels, numbers, texts
+from graphlake.util.columns import label_positions, labels, numbers, repeated, texts
 
 ACCESSES = ("read", "write", "read_write")
 
@@ -237,7 +237,7 @@ class MemoryRows:
             "peak_bytes": memory.peak_bytes,
             "peak_command": command_id.take(peak_command),
             "peak_node_id": self.node_id.take(peak_command),
-            "kind": pa.repeat(self.kind, len(graphs)),
+            "kind": repeated(self.kind, len(graphs)),
             "constant_bytes": [self.constant_bytes] * len(graphs),
             "num_devices": [self.num_devices] * len(graphs),
             "reserved_bytes": [self.reserved_bytes] * len(graphs),

@@ -11,7 +11,7 @@ from graphlake.ir.shard_graphs import ShardGraphs
 from graphlake.ir.tables import EDGES, GRAPHS, INSTRUCTIONS, NODE_ROLES, OPERANDS, TENSORS
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
-from graphlake.util.arrays import Ints, Mask
+from graphlake.util.arrays import Ints, Mask, is_among
 from graphlake.util.columns import label_positions, numbers, texts
 
 
@@ -49,7 +49,7 @@ def is_no_node(shard: ShardReader, nodes_table: Table, rows: pa.Table, columns: 
         return (graphs.graph_of(table).astype(np.int64) << 32) + numbers(table, column)
 
     nodes = keys(shard.read(nodes_table, nodes_table.key), "node_id")
-    is_missing: Mask = np.any([~np.isin(keys(rows, column), nodes) for column in columns], axis=0)
+    is_missing: Mask = np.any([~is_among(keys(rows, column), nodes) for column in columns], axis=0)
     return is_missing
 
 
@@ -89,9 +89,9 @@ def _uses_differ_from_edges(shard: ShardReader) -> Iterator[str]:
         return packed
 
     use_keys, edge_keys = keys(uses, "node_id"), keys(edges, "consumer")
-    for row in first_faults(uses, ~np.isin(use_keys, edge_keys)):
+    for row in first_faults(uses, ~is_among(use_keys, edge_keys)):
         yield f"{row['graph_id']}: node {row['node_id']} uses {row['producer']}, but has no such {row['kind']} edge"
-    for row in first_faults(edges, ~np.isin(edge_keys, use_keys)):
+    for row in first_faults(edges, ~is_among(edge_keys, use_keys)):
         yield f"{row['graph_id']}: edge {row['edge_id']} is no {row['kind']} of node {row['consumer']}"
 
 

@@ -16,6 +16,7 @@ from graphlake.ir.tables import GRAPH_ID, INSTRUCTIONS, NODE_ID
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Column, Table, list_of
 from graphlake.util.arrays import Ints
+from graphlake.util.columns import repeated
 
 FIGURES = ("flops", "matmul_flops", "transcendentals", "bytes_accessed")
 COPY = "copy"
@@ -146,12 +147,14 @@ class NodeCosts:
         size, calls, transfers = len(self.computation), self.calls.values(), self.transfers.values()
 
         def spread(nodes: Mapping[int, object], values: list[Any], column: str) -> pa.Array:
+            if not nodes:
+                return pa.nulls(size, NODE_COSTS.schema.field(column).type)
             rows = np.full(size, -1)
             rows[list(nodes)] = np.arange(len(nodes))
             return pa.array(values, NODE_COSTS.schema.field(column).type).take(pa.array(rows, mask=rows < 0))
 
         return {
-            "graph_id": pa.repeat(graph_id, size),
+            "graph_id": repeated(graph_id, size),
             "node_id": np.arange(size),
             **{name: storable(getattr(self, name)) for name in FIGURES},
             "transfer": spread(self.transfers, [each.operation for each in transfers], "transfer"),

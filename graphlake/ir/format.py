@@ -76,6 +76,7 @@ def program_format(
             collections={finder.collection: (PROGRAMS,)},
             finder=finder,
             possible_ids=finder.possible_ids,
+            bundles_small_files=True,
             reader=ProgramReader,
             writes=(GRAPHS, EDGES, *PROGRAM_TABLES, NODE_COSTS, ASSUMED_SIZES),
             checks=(*graph_checks(INSTRUCTIONS), *INSTRUCTION_CHECKS),
@@ -126,7 +127,8 @@ class ProgramReader(FileReader):
                     raise _failure_of_built_in(error) from error
                 place, cause = failure_in(stage.function, stage.plugin, error)
                 raise BadFileError(f"{cause} ({place})") from error
-        write_programs(self.task.output, {source.graph_id: columns})
+        for table in PROGRAM_TABLES:
+            write_programs(self.task.output, table, {source.graph_id: columns})
         write_graph(self.task.output, source, columns)
         self.task.output.write(NODE_COSTS, costs.columns(source.graph_id))
         if sizes := [{"graph_id": source.graph_id, **each._asdict()} for each in program.assumed_sizes()]:

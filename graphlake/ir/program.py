@@ -298,7 +298,7 @@ class Program:
             columns_of(pa.Table.from_pylist(rows, table.schema.remove(0)))
             for table, rows in ((INSTRUCTIONS, self._instructions), (OPERANDS, self._uses), (TENSORS, tensors))
         )
-        return ProgramColumns(instructions, operands, tensor_columns, self._roles(main))
+        return ProgramColumns(lambda: instructions, lambda: operands, lambda: tensor_columns, self._roles(main))
 
     def costs(self) -> NodeCosts:
         """Return what the instructions say of their cost."""

@@ -22,7 +22,7 @@ from graphlake.storage import absolute, storage_for
 from graphlake.storage.base import Storage
 from graphlake.util import checked_json
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 BOOKKEEPING = "_graphlake"
 SNAPSHOTS = "_snapshots"
 SNAPSHOT_RECORD = "snapshot.json"

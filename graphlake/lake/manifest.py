@@ -5,6 +5,7 @@ needs neither the stage nor its plugin.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, Self
 
 import msgspec
@@ -83,8 +84,13 @@ class TableRecord(msgspec.Struct, frozen=True):
 
     def is_like(self, table: Table) -> bool:
         """Return whether the table was published as it is declared now. The graph key is left to the migration."""
-        schema = self.schema if self.internal else schema_with_graph_key(self.schema)
-        return self.internal == table.internal and schema.equals(table.stored_schema)
+        return self.internal == table.internal and _schema_today(self).equals(table.stored_schema)
+
+
+@lru_cache(maxsize=1024)
+def _schema_today(table: TableRecord) -> pa.Schema:
+    """Return a table's schema with the graph key. Planning asks for the same few thousands of times."""
+    return table.schema if table.internal else schema_with_graph_key(table.schema)
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -143,4 +149,9 @@ def file_name(split: str, shard: str | None, rows: int, checksum: str) -> str:
     """Return a file's path within its collection's folder. It holds the checksum, so it stands for one content only."""
     # Hugging Face datasets fails on a split without rows, so it must leave out a file that has none.
     word = split_word(split) if rows else "empty"
-    return f"split={split}/{word}-{checksum}-{digest_of(shard)[:12]}.parquet"
+    return f"split={split}/{word}-{checksum}-{shard_mark(shard)}.parquet"
+
+
+def shard_mark(shard: str | None) -> str:
+    """Return the end of the names of a shard's files, which is the same in all its tables."""
+    return digest_of(shard)[:12]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import pyarrow as pa
@@ -130,6 +130,13 @@ class ShardWriter:
                 rows = rows_with_graph_key(rows, self._collection, self._split)
             self.start(table, rows)
             self._open[table.name].write(rows)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Enclose the writes of one source file. A writer that holds rows back drops them if the block raises."""
+        return nullcontext()
+
+    def flush(self) -> None:
+        """Write the rows that were held back."""
 
     def start(self, table: Table, sample: pa.Table) -> None:
         """Give a table its file, encoded to suit the sample, even if no rows follow."""

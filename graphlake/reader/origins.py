@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from graphlake.engine.rejections import rejections_in
 from graphlake.engine.repair import held_versions
-from graphlake.engine.sourcing import notes_in
+from graphlake.engine.source_notes import notes_in
 from graphlake.errors import GraphlakeError
 from graphlake.lake.folder import DamagedRecordError
 from graphlake.lake.state import LakeState

@@ -101,6 +101,13 @@ class Storage(ABC):
     def remove_files(self, paths: Sequence[str]) -> None:
         """Delete those of these files that are there. They stay deleted after a power cut."""
 
+    def move_as_new_folder(self, staged: str, folder: str, names: Collection[str]) -> bool:
+        """In one step, move `staged` to `folder`, if that does not exist and `staged` has just these relative paths.
+
+        Returns whether it did. This is a quicker way than `swap_folder` for a folder's first files.
+        """
+        return False
+
     def swap_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> bool:
         """In one step, make `folder` hold just these relative paths, each from `staged` if it is there, else as it was.
 

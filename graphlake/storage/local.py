@@ -144,6 +144,12 @@ class LocalStorage(Storage):
         _link(Path(native(path)).resolve(), Path(native(target)))
         _sync(folder)
 
+    def move_as_new_folder(self, staged: str, folder: str, names: Collection[str]) -> bool:
+        if not names or self.exists(folder) or self.walk(staged).files.keys() != {f"{staged}/{name}" for name in names}:
+            return False
+        self.move(staged, folder)
+        return True
+
     def swap_folder(self, folder: str, names: Collection[str], staged: str, scratch: str) -> bool:
         live, new = Path(native(folder)), Path(native(scratch), "new")
         self.remove(scratch)

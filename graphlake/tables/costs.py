@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,55 +18,83 @@ from graphlake.ir.shard_graphs import ShardGraphs
 from graphlake.ir.steps import Caller, Figures, Step
 from graphlake.ir.tables import GRAPHS
 from graphlake.lake.parquet import ShardReader, columns_of
-from graphlake.util.arrays import Ints, Mask, offsets_of
-from graphlake.util.columns import numbers
+from graphlake.util.arrays import Ints, Mask, offsets_of, positions_within, run_starts
+from graphlake.util.columns import labels
 from graphlake.util.text import in_units
+
+_Counts = list[int | None]
 
 
 def _execute(task: Task) -> None:
     graphs, stated = ShardGraphs(task.inputs), task.inputs.read(NODE_COSTS)
-    kept, costs, totals = stored_kept(task.inputs, graphs), [], []
-    for number, (graph_id, own_rows) in enumerate(graphs.slices(stated)):
-        nodes = np.flatnonzero(kept[graphs.node_offsets[number] : graphs.node_offsets[number + 1]])
-        # An earlier release stored no costs, and its rows stay for as long as their source is away.
-        rows = stated[own_rows].take(nodes) if own_rows.stop > own_rows.start else None
-        columns, total = _costs_of(rows) if rows else _unknown_costs(len(nodes))
-        costs.append(COSTS.rows(columns | {"graph_id": pa.repeat(graph_id, len(nodes)), "node_id": nodes}))
-        totals.append(total | {"graph_id": graph_id, "num_unknown": int(_is_unknown(costs[-1]).sum())})
-    task.output.write(COSTS, pa.concat_tables(costs))
-    task.output.write(GRAPH_COSTS, GRAPH_COSTS.from_records(totals))
+    kept = stored_kept(task.inputs, graphs)
+    # An earlier release stored no costs, and its rows stay for as long as their source is away.
+    row_of_node = np.full(len(kept), -1)
+    row_of_node[graphs.node_of(stated)] = np.arange(stated.num_rows)
+    rows = stated.take(pa.array(row_of_node[kept], mask=row_of_node[kept] < 0))
+    offsets = offsets_of(kept)[graphs.node_offsets]
+    graph_of_row = np.repeat(np.arange(len(graphs.ids)), np.diff(offsets))
+
+    runs, assumed_runs, totals = _steps_of(rows, offsets)
+    keys = {"graph_id": labels(graphs.ids, graph_of_row), "node_id": positions_within(graphs.num_nodes)[kept]}
+    costs = COSTS.rows(columns_of(rows) | keys | {"runs": runs, "assumed_runs": assumed_runs})
+    num_unknown = np.bincount(graph_of_row[_is_unknown(costs)], minlength=len(graphs.ids)).tolist()
+    records = (
+        total | {"graph_id": graph_id, "num_unknown": count}
+        for total, graph_id, count in zip(totals, graphs.ids, num_unknown, strict=True)
+    )
+    task.output.write(COSTS, costs)
+    task.output.write(GRAPH_COSTS, GRAPH_COSTS.from_records(records))
 
 
-def _costs_of(rows: pa.Table) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return one graph's columns of `costs` and its figures in `graph_costs`, from its kept rows of `node_costs`."""
-    computations, number_of = np.unique(numbers(rows, "computation"), return_inverse=True)
-    calling = rows.select(["computation", "calls", "times", "are_branches"]).drop_null()
-    callers = [Caller(where, Calls(*calls)) for where, *calls in zip(*calling.to_pydict().values(), strict=True)]
-    step = Step(dict(zip(computations.tolist(), _sums(rows, number_of), strict=True)), callers)
-    columns = columns_of(rows)
-    for name, runs in (("runs", step.runs), ("assumed_runs", step.assumed_runs)):
-        columns[name] = pa.array(storable([runs[each] for each in computations.tolist()]), pa.int64()).take(number_of)
+def _steps_of(rows: pa.Table, offsets: Ints) -> tuple[_Counts, _Counts, list[dict[str, Any]]]:
+    """Return `runs` and `assumed_runs` of each kept row of `node_costs`, and each graph's figures in `graph_costs`.
 
+    Args:
+        rows: The rows of all graphs. They are null for a graph without stated costs.
+        offsets: Where each graph's rows start, and then where the last one's end.
+    """
+    computation = rows["computation"].fill_null(-1).to_numpy()
+    figures = np.column_stack([rows[name].fill_null(0).to_numpy() for name in FIGURES])
+    lacks_flops, lacks_bytes = (rows[name].is_null().to_numpy() for name in ("flops", "bytes_accessed"))
+    calling = np.flatnonzero(rows["calls"].is_valid().to_numpy())
+    calls = rows.select(["computation", "calls", "times", "are_branches"]).take(calling).to_pydict().values()
+    callers = [Caller(where, Calls(*each)) for where, *each in zip(*calls, strict=True)]
+    caller_offsets = np.searchsorted(calling, offsets).tolist()
+    runs, assumed_runs, totals = _Counts(), _Counts(), list[dict[str, Any]]()
+    for (start, end), (first_caller, last_caller) in zip(pairwise(offsets), pairwise(caller_offsets), strict=True):
+        own = computation[start:end]
+        if not len(own) or own[0] < 0:
+            runs += [None] * len(own)
+            assumed_runs += [None] * len(own)
+            totals.append({})
+            continue
+        step = Step(_sums(figures[start:end], own), callers[first_caller:last_caller])
+        runs += storable(list(map(step.runs.get, own.tolist())))
+        assumed_runs += storable(list(map(step.assumed_runs.get, own.tolist())))
+        totals.append(_totals_of(step, bool(lacks_flops[start:end].any()), bool(lacks_bytes[start:end].any())))
+    return runs, assumed_runs, totals
+
+
+def _totals_of(step: Step, lacks_flops: bool, lacks_bytes: bool) -> dict[str, Any]:
+    """Return a graph's figures in `graph_costs`, given whether any of its instructions lacks FLOPs or bytes."""
     once = step.total_with_loops_once()
     totals = {name: step.total(position) for position, name in enumerate(FIGURES)}
     totals |= {f"{name}_loops_once": count for name, count in zip(FIGURES, once, strict=True)}
     # Where nothing that is known has any, a sum of 0 would only hide what is unknown.
-    if rows["flops"].null_count and not any(once[:-1]):
+    if lacks_flops and not any(once[:-1]):
         totals = {name: count for name, count in totals.items() if name.startswith("bytes")}
-    if rows["bytes_accessed"].null_count and not once[-1]:
+    if lacks_bytes and not once[-1]:
         totals = {name: count for name, count in totals.items() if not name.startswith("bytes")}
-    return columns, dict(zip(totals, storable(list(totals.values())), strict=True))
+    return dict(zip(totals, storable(list(totals.values())), strict=True))
 
 
-def _sums(rows: pa.Table, group_of: Ints) -> list[Figures]:
-    """Add up the known figures of each group of rows. Python's integers cannot overflow."""
-    order, starts = np.argsort(group_of, kind="stable"), offsets_of(np.bincount(group_of))[:-1]
-    counts = (rows[name].fill_null(0).to_numpy()[order].astype(object) for name in FIGURES)
-    return [list(sums) for sums in zip(*(np.add.reduceat(each, starts) for each in counts), strict=True)]
-
-
-def _unknown_costs(num_nodes: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    return {name: pa.nulls(num_nodes) for name in COSTS.schema.names}, {}
+def _sums(figures: Ints, computation: Ints) -> dict[int, Figures]:
+    """Add up the known figures of each computation's rows. Python's integers cannot overflow."""
+    order = np.argsort(computation, kind="stable")
+    starts = run_starts(computation[order])
+    sums = np.add.reduceat(figures[order].astype(object), starts)
+    return dict(zip(computation[order[starts]].tolist(), sums.tolist(), strict=True))
 
 
 def _is_unknown(costs: pa.Table) -> Mask:

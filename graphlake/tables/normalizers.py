@@ -23,7 +23,7 @@ from graphlake.reader.scaling import Method, scales_from
 from graphlake.reader.views import FEATURE_SETS, ShardViews, View, feature_set_of
 from graphlake.tables.statistics import FEATURE_STATS, SUMMARY_COLUMNS
 from graphlake.tables.value_counts import VALUE_COUNTS, FeatureNumbering, count_features, summarize_counts, write_counts
-from graphlake.util.columns import label_positions, matrix_columns, numbers
+from graphlake.util.columns import label_positions, matrix_columns, numbers, repeated
 from graphlake.util.histogram import Histograms
 
 VIEW_COUNTS = replace(
@@ -92,14 +92,14 @@ def _normalizers(kind: Kind, stats: Sequence[pa.Table]) -> pa.Table:
         fitted_on = [numbering.number(feature_set, _REPAIRED.get(name, name) if repair else name) for name in names]
         chosen = {name: column[fitted_on] for name, column in by_number.items()}
         shared = {
-            "feature_set": pa.repeat(feature_set, len(names)),
+            "feature_set": repeated(feature_set, len(names)),
             "repair_padding": np.full(len(names), repair),
             "feature": pa.array(names),
             "position": np.arange(len(names), dtype=np.int32),
         }
         for method in get_args(Method):
             blocks.append(
-                NORMALIZERS.rows(shared | {"method": pa.repeat(method, len(names))} | scales_from(method, chosen))
+                NORMALIZERS.rows(shared | {"method": repeated(method, len(names))} | scales_from(method, chosen))
             )
     return pa.concat_tables(blocks).combine_chunks()
 

@@ -28,3 +28,25 @@ def mask_of(ids: Ints, size: int) -> Mask:
     mask = np.zeros(size, bool)
     mask[ids] = True
     return mask
+
+
+def run_starts(values: Array) -> Ints:
+    """Where each run of equal values begins."""
+    is_new = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_new[1:])
+    return np.flatnonzero(is_new)
+
+
+def sorted_distinct(values: Ints) -> Ints:
+    """Do as `np.unique`, which hashes in newer releases and is then many times slower on mostly distinct values."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
+
+
+def is_among(values: Ints, others: Ints) -> Mask:
+    """Do as `np.isin`, which calls `np.unique` for keys that are spread widely."""
+    if not len(others):
+        return np.zeros(len(values), bool)
+    ordered = np.sort(others)
+    is_found: Mask = ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
+    return is_found

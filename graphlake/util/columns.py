@@ -28,6 +28,8 @@ def matrix(rows: pa.Table, columns: Sequence[str]) -> Array:
 def matrix_columns(values: Array | list[Array], names: Sequence[str]) -> dict[str, Array]:
     """Of one matrix, or of several, one below the other."""
     parts = values if isinstance(values, list) else [values]
+    if len(parts) == 1 and parts[0].strides[0] == parts[0].itemsize:  # It is stored by column already.
+        return dict(zip(names, parts[0].T, strict=True))
     by_column, filled = np.empty((parts[0].shape[1], sum(map(len, parts))), parts[0].dtype), 0
     for part in parts:
         for start in range(0, len(part), 512):  # Blocks that fit the cache transpose several times faster.
@@ -40,6 +42,11 @@ def matrix_columns(values: Array | list[Array], names: Sequence[str]) -> dict[st
 def labels(names: Sequence[str | None], positions: Ints | Mask) -> pa.Array:
     """The name at each position."""
     return pa.array(names, pa.string()).take(positions.astype(np.int32, copy=False))
+
+
+def repeated(text: str, count: int) -> pa.Array:
+    """Return a column that has one text in every row. Without a type, Arrow would take long to guess it."""
+    return pa.repeat(pa.scalar(text, pa.string()), count)
 
 
 def label_positions(rows: pa.Table, column: str, names: Sequence[str]) -> Ints:

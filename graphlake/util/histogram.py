@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from graphlake.util.arrays import Array, Floats, Ints, Mask
+from graphlake.util.arrays import Floats, Ints, Mask, run_starts
 from graphlake.util.kernel import kernel, read_only
 
 _SIGN = np.uint32(1 << 31)
@@ -104,13 +104,6 @@ def merged_in_groups(parts: Iterable[Histograms], entries: int) -> Iterator[Hist
             group, size = [], 0
     if size:
         yield Histograms.merged(group)
-
-
-def run_starts(values: Array) -> Ints:
-    """Where each run of equal values begins."""
-    is_new = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=is_new[1:])
-    return np.flatnonzero(is_new)
 
 
 def sort_keys(values: Floats) -> Ints:

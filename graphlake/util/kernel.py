@@ -21,7 +21,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _configuring_numba = threading.Lock()
-_elements_left_to_interpret = 200_000
+_elements_left_to_interpret = 2_000_000
 """Python gets through this many array elements in a fraction of the time that Numba takes to start."""
 
 
@@ -45,8 +45,8 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 def graph_kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Make a kernel that runs as plain Python for as long as the process has had too little work to start Numba for.
 
-    The function's time must be linear in the size of its arrays. Its integers must never overflow, because Numba widens
-    them and NumPy does not. A walk over a graph meets both conditions, and a hash function does not.
+    The function's time must be linear in the size of its arrays, and it may only index them and ask for their length.
+    Its integers must never overflow. A walk over a graph meets these conditions, and a hash function does not.
     """
     compiled = kernel(function)
 
@@ -54,7 +54,11 @@ def graph_kernel(function: Callable[P, R]) -> Callable[P, R]:
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         global _elements_left_to_interpret
         _elements_left_to_interpret -= sum(each.size for each in args if isinstance(each, np.ndarray))
-        return (function if _elements_left_to_interpret > 0 else compiled)(*args, **kwargs)
+        if _elements_left_to_interpret <= 0:
+            return compiled(*args, **kwargs)
+        # Python indexes a memoryview several times faster than an array.
+        views: Any = [each.data if isinstance(each, np.ndarray) else each for each in args]
+        return function(*views, **kwargs)
 
     return call
 

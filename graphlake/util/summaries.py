@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from graphlake.util.arrays import Array, Floats, Ints, Mask
+from graphlake.util.arrays import Array, Floats, Ints, Mask, run_starts
 from graphlake.util.exact_sums import ExactSums
-from graphlake.util.histogram import Histograms, run_starts, signed_log1p
+from graphlake.util.histogram import Histograms, signed_log1p
 from graphlake.util.selection import RankSelection
 
 PERCENTS = (1, 25, 50, 75, 99)

@@ -26,8 +26,8 @@ def blame(module: Module, trace: Trace, buffer_of: Ints, peak: int) -> tuple[Int
     and then values with a source line: the compiler's own copies and zeros only make room for them.
     """
     written_by = trace.values.written_by
-    metadata = (instruction.metadata for instruction in module.instructions)
-    has_line = np.fromiter((each.source_line or each.frame_id for each in metadata), bool)
+    metadata, metadata_of = module.distinct_metadata
+    has_line = np.fromiter((each.source_line or each.frame_id for each in metadata), bool)[metadata_of]
     writer, is_input = trace.node[written_by], mask_of(trace.values.inputs, len(written_by))
     stores, stored = _Stores(module, trace, has_line), np.full(len(written_by), _NONE)
     for in_a_loop in np.flatnonzero(trace.loop_start[written_by] != NO_LOOP).tolist():

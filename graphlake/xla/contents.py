@@ -12,9 +12,11 @@ from graphlake.sources.catalog import SourceFile, SourceUnavailableError
 from graphlake.util.stand_ins import HEAD_BYTES, refuse_stand_in
 from graphlake.util.text import counted, listed
 from graphlake.xla.containers import READ_IN_PARTS, Container, outline_of
+from graphlake.xla.counting import check_instructions, num_instructions
 from graphlake.xla.entries import ModuleEntry, Part, entries_of, parts_of_log, parts_of_trace
-from graphlake.xla.limits import MAX_FILE_BYTES, MAX_INSTRUCTIONS
-from graphlake.xla.module import Module, module_of
+from graphlake.xla.limits import MAX_FILE_BYTES
+from graphlake.xla.linking import module_of
+from graphlake.xla.module import Module
 from graphlake.xla.runs import LayoutRuns, TileRuns, layout_runs, tile_runs, why_no_tile_graph
 from graphlake.xla.shapes import check_shapes
 
@@ -62,7 +64,7 @@ def _is_read_in_parts(source: SourceFile) -> bool:
 
 
 def _graphs_of_entries(file_id: str, entries: list[ModuleEntry], collection: str) -> tuple[list[XlaGraph], list[str]]:
-    _check_instructions(sum(map(_num_instructions, entries)))
+    check_instructions(sum(num_instructions(entry.proto) for entry in entries))
     graphs: dict[str, XlaGraph] = {}
     left_out: Counter[str] = Counter()
     for entry in entries:
@@ -87,26 +89,17 @@ def _graphs_of_parts(file_id: str, parts: list[Part]) -> tuple[list[XlaGraph], l
     """A module that cannot be read is left out with a warning. The last one of a growing log is often unfinished."""
     graphs: list[XlaGraph] = []
     names_by_cause: dict[str, list[str]] = defaultdict(list)
-    num_instructions = 0
+    count = 0
     for part in parts:
         try:
             graphs.append(_graph(f"{file_id}/{part.name}", part.read(), XLA_PROGRAMS))
         except BadFileError as error:
             names_by_cause[str(error)].append(part.name)
         else:
-            num_instructions += graphs[-1].module.num_nodes
-            _check_instructions(num_instructions)
+            count += graphs[-1].module.num_nodes
+            check_instructions(count)
     warnings = [f"left out {listed(names, _MOST_NAMES_SHOWN)}, because {why}" for why, names in names_by_cause.items()]
     return graphs, warnings
-
-
-def _num_instructions(entry: ModuleEntry) -> int:
-    return sum(len(computation.instructions) for computation in entry.proto.computations)
-
-
-def _check_instructions(count: int) -> None:
-    if count > MAX_INSTRUCTIONS:
-        raise BadFileError(f"it has {count:,} instructions, past the limit of {MAX_INSTRUCTIONS:,}")
 
 
 def _graph(graph_id: str, entry: ModuleEntry, collection: str) -> XlaGraph:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, partial
 
+import numpy as np
+
 from graphlake.ir.costs import COPY, Calls, NodeCosts, Transfer
 from graphlake.util.arrays import Mask, mask_of
 from graphlake.xla import opcodes
@@ -17,22 +19,21 @@ from graphlake.xla.trip_counts import trip_count
 # The result of an asynchronous op's start is a tuple, which has what the op hands out at this position.
 _RESULT_AT = {"all-gather-start": 1, "collective-permute-start": 1, "copy-start": 0}
 _RUNNING = opcodes.CONTROL_FLOW | {"fusion", "async-start"}
+_TRANSFERS = {name + half for name in (*opcodes.COLLECTIVES, COPY) for half in ("", "-start")}
 
 
 def node_costs(module: Module) -> NodeCosts:
     calls = {node: _calls_of(module, node) for node in module.calls.degrees.nonzero()[0].tolist()}
-    is_applied = _applied_computations(module, calls)[module.computation_of].tolist()
-    figures = map(_figures, module.opcodes, arithmetic_of(module), bytes_accessed(module), is_applied)
-    flops, matmul_flops, transcendentals, accessed = zip(*figures, strict=True)
+    arithmetic, accessed = arithmetic_of(module), bytes_accessed(module)
+    for node in np.flatnonzero(module.nodes_with(["custom-call"])).tolist():
+        if arithmetic[node] is None:  # A call to unknown code may also read and write anything.
+            accessed[node] = None
+    for node in np.flatnonzero(_applied_computations(module, calls)[module.computation_of]).tolist():
+        arithmetic[node], accessed[node] = Arithmetic(), 0
+    flops = [None if each is None else each.flops for each in arithmetic]
+    matmul_flops = [None if each is None else each.matmul_flops for each in arithmetic]
+    transcendentals = [None if each is None else each.transcendentals for each in arithmetic]
     return NodeCosts(flops, matmul_flops, transcendentals, accessed, module.computation_of, calls, _transfers(module))
-
-
-def _figures(opcode: str, own: Arithmetic | None, accessed: int | None, is_applied: bool) -> tuple[int | None, ...]:
-    if is_applied:
-        return 0, 0, 0, 0
-    if own is None:  # A call to unknown code may also read and write anything.
-        return None, None, None, None if opcode == "custom-call" else accessed
-    return *own, accessed
 
 
 def _applied_computations(module: Module, calls: Mapping[int, Calls]) -> Mask:
@@ -55,12 +56,12 @@ def _calls_of(module: Module, node: int) -> Calls:
 def _transfers(module: Module) -> dict[int, Transfer]:
     """Find the collectives, and the copies outside fusions. One that comes in two halves counts at its start."""
     transfers, devices = {}, cache(partial(num_devices, module))
-    for node, opcode in enumerate(module.opcodes):
-        operation = opcode.removesuffix("-start")
+    for node in np.flatnonzero(module.nodes_with(_TRANSFERS)).tolist():
+        operation = module.opcodes[node].removesuffix("-start")
         if operation in opcodes.COLLECTIVES:
             size = group_size(module.instructions[node], devices())
             transfers[node] = Transfer(operation, _result_bytes(module, node), size)
-        elif operation == COPY and not module.is_fused[node]:
+        elif not module.is_fused[node]:
             transfers[node] = Transfer(operation, _result_bytes(module, node), None)
     return transfers
 

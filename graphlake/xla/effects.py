@@ -4,7 +4,7 @@
 
 import numpy as np
 
-from graphlake.util.arrays import Mask, mask_of
+from graphlake.util.arrays import Mask, mask_of, sorted_distinct
 from graphlake.xla.module import Module
 from graphlake.xla.schema import Message
 
@@ -19,7 +19,11 @@ _COLLECTIVES = frozenset("all-reduce all-gather all-to-all reduce-scatter collec
 
 def has_side_effect(module: Module) -> Mask:
     """Of its own, or in a computation that it calls, at any depth."""
-    has_effect = np.array(list(map(_has_own_effect, module.opcodes, module.instructions)), bool)
+    has_effect = module.nodes_with(_ALWAYS)
+    for node in np.flatnonzero(module.nodes_with(_COLLECTIVES | {"custom-call"})).tolist():
+        has_effect[node] = _is_marked_as_effect(module.instructions[node])
+    if not has_effect.any():
+        return has_effect
     holds_effect = mask_of(module.computation_of[has_effect], len(module.roots))
     # A computation comes before its callers, so one pass settles every depth.
     for caller, called in zip(module.calls.sources.tolist(), module.calls.targets.tolist(), strict=True):
@@ -38,21 +42,22 @@ def must_stay(module: Module) -> dict[str, Mask]:
     }
 
 
-def _has_own_effect(opcode: str, instruction: Message) -> bool:
-    if opcode == "custom-call":
+def _is_marked_as_effect(instruction: Message) -> bool:
+    """Return whether a custom call or a collective has a side effect."""
+    if instruction.opcode == "custom-call":
         return bool(instruction.custom_call_has_side_effect)
-    if opcode in _COLLECTIVES:
-        # XLA excuses a channel in a partitioned module, but only the compiler's options say that it is one.
-        return bool(instruction.channel_id > 0 or instruction.constrains_layout)
-    return opcode in _ALWAYS
+    # XLA excuses a channel in a partitioned module, but only the compiler's options say that it is one.
+    return bool(instruction.channel_id > 0 or instruction.constrains_layout)
 
 
 def _sharding_hints(module: Module) -> Mask:
     """An unused `Sharding` call still says how to split its operand, if that has another reason to be there."""
-    operands, size = module.operands, module.num_nodes
-    num_users = np.bincount(np.unique(operands.sources * size + operands.targets) % size, minlength=size)
+    operands, size, is_custom_call = module.operands, module.num_nodes, module.nodes_with(["custom-call"])
+    if not is_custom_call.any():
+        return is_custom_call
+    num_users = np.bincount(sorted_distinct(operands.sources * size + operands.targets) % size, minlength=size)
     stands_alone = (num_users > 1) | mask_of(module.roots, size) | module.nodes_with(["parameter"])
-    is_hint: Mask = module.nodes_with(["custom-call"]) & (num_users == 0) & (operands.degrees > 0)
+    is_hint: Mask = is_custom_call & (num_users == 0) & (operands.degrees > 0)
     for node in np.flatnonzero(is_hint):
         is_sharding = module.instructions[node].custom_call_target == b"Sharding"
         is_hint[node] = is_sharding and stands_alone[operands.targets[operands.offsets[node]]]

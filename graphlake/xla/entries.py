@@ -11,10 +11,11 @@ import xxhash
 
 from graphlake.errors import BadFileError
 from graphlake.xla.containers import Container, for_jaxlib, language_of
+from graphlake.xla.counting import parse_within_limit
 from graphlake.xla.graph_logs import LoggedGraph, logged_graphs
 from graphlake.xla.headers import stated_devices, stated_name
 from graphlake.xla.limits import MAX_FILE_BYTES, MAX_PART_NAME
-from graphlake.xla.schema import Message, message_class, parse
+from graphlake.xla.schema import Message, message_class
 from graphlake.xla.text import proto_of_text
 from graphlake.xla.traces import ProfilerTrace
 
@@ -47,14 +48,17 @@ def entries_of(content: IO[bytes], container: Container | None) -> list[ModuleEn
     """The modules of a file that is read whole. Raises BadFileError."""
     match container:
         case Container.MODULE:
-            return [ModuleEntry(parse(container.value, content.read()))]
+            return [ModuleEntry(parse_within_limit(container.value, content.read()))]
         case Container.HLO_PROTO:
             return [_entry_of_hlo_proto(content.read())]
         case Container.MODULE_TUNING:
-            tuning = parse(container.value, content.read())
+            tuning = parse_within_limit(container.value, content.read())
             return [ModuleEntry(tuning.module, tuning)]
         case Container.TUNING:
-            return [ModuleEntry(tuning.module, tuning) for tuning in parse(container.value, content.read()).modules]
+            return [
+                ModuleEntry(tuning.module, tuning)
+                for tuning in parse_within_limit(container.value, content.read()).modules
+            ]
         case Container.HLO_TEXT | Container.STABLEHLO:
             return [_entry_of_text(for_jaxlib(content.read()), container)]
         case Container.SNAPSHOT:
@@ -102,7 +106,7 @@ def _fit_for_an_id(name: str) -> str:
 
 def _entry_of_hlo_proto(content: bytes) -> ModuleEntry:
     """A module that is not compiled yet may have an assignment too, but an empty one."""
-    proto = parse("HloProto", content)
+    proto = parse_within_limit("HloProto", content)
     assignment = proto.buffer_assignment
     return ModuleEntry(proto.module, buffer_assignment=assignment if assignment.allocations else None)
 

@@ -8,6 +8,8 @@ import math
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from graphlake.xla import opcodes
 from graphlake.xla.library_calls import MARKERS, library_flops
 from graphlake.xla.module import Module
@@ -38,20 +40,24 @@ class _Counter:
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._own: list[Arithmetic | None] = []
+        self._own: list[Arithmetic | None] = [_NONE] * module.num_nodes
         self._totals: dict[int, Arithmetic | None] = {}
 
     def count(self) -> list[Arithmetic | None]:
-        shapes, shape_of = self._module.distinct_shapes
+        module, (shapes, numbers) = self._module, self._module.distinct_shapes
+        shape_of = numbers.tolist()
+        # Most instructions repeat the shapes of an earlier one.
         of_elements = cache(lambda opcode, shape: _for_each_element(opcode, shapes[shape]))
-        for node, (opcode, shape) in enumerate(zip(self._module.opcodes, shape_of.tolist(), strict=True)):
+        of_dot = cache(lambda left, axes, result: _product(dot_flops(shapes[left], axes, shapes[result])))
+        for node in np.flatnonzero(~module.nodes_with(opcodes.WITHOUT_ARITHMETIC)).tolist():
             try:
-                if opcode in opcodes.WITHOUT_ARITHMETIC:
-                    self._own.append(_NONE)
+                if (opcode := module.opcodes[node]) == "dot":
+                    axes = tuple(module.instructions[node].dot_axes.left_contracting[:])
+                    self._own[node] = of_dot(shape_of[module.operands_of(node)[0]], axes, shape_of[node])
                 else:
-                    self._own.append(of_elements(opcode, shape) or self._of(node, opcode))
+                    self._own[node] = of_elements(opcode, shape_of[node]) or self._of(node, opcode)
             except (UnknownSizeError, IndexError):  # An index fails where a damaged op lacks an operand or an axis.
-                self._own.append(None)
+                self._own[node] = None
         return self._own
 
     def _of(self, node: int, opcode: str) -> Arithmetic | None:
@@ -60,8 +66,6 @@ class _Counter:
         if opcode == "custom-call":
             return _NONE if MARKERS.fullmatch(instruction.custom_call_target) else _product(library_flops(module, node))
         match opcode:
-            case "dot":
-                return _product(dot_flops(operands[0], instruction.dot_axes.left_contracting, instruction.shape))
             case "convolution":
                 return _product(convolution_flops(instruction, operands[0], instruction.shape))
             case "sort":

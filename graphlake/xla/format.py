@@ -1,8 +1,10 @@
 """The XLA format: modules as programs, and those that come with runs as TPU graphs."""
 
 from graphlake.engine.format import FileReader, Format, Visit
+from graphlake.engine.stage import Task
 from graphlake.hlo.checks import GRAPH_CHECKS, implied_graph_tables
 from graphlake.hlo.collections import CUSTOM_COLLECTIONS, FEATURES, XLA_PROGRAMS
+from graphlake.hlo.rows import GraphWriter
 from graphlake.hlo.tables import NODES
 from graphlake.ir.buffers import MEMORY_CHECKS, MEMORY_TABLES, WITHIN_RESERVED, implied_memory_tables
 from graphlake.ir.checks import INSTRUCTION_CHECKS, implied_instruction_tables
@@ -14,10 +16,19 @@ from graphlake.xla.finding import XlaFinder, file_id_of, possible_ids
 
 
 class XlaReader(FileReader):
+    """Reads files of XLA modules. The nodes and edges of small modules are written together."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._graphs = GraphWriter(task.output)
+
     def read(self, source: SourceFile) -> list[str]:
         from graphlake.xla.rows import write_file  # Most runs meet no module, and need no protobuf.
 
-        return write_file(self.task.output, source, self.task.collection)
+        return write_file(self.task.output, self._graphs, source, self.task.collection)
+
+    def flush(self) -> None:
+        self._graphs.flush()
 
 
 XLA = Format(
@@ -31,6 +42,7 @@ XLA = Format(
     reader=XlaReader,
     file_id_of=file_id_of,
     possible_ids=possible_ids,
+    bundles_small_files=True,
     writes=(GRAPHS, NODES, EDGES, *PROGRAM_TABLES, *MEMORY_TABLES, NODE_COSTS),
     checks=(*GRAPH_CHECKS, *INSTRUCTION_CHECKS, *MEMORY_CHECKS, WITHIN_RESERVED),
     implied_tables=(implied_graph_tables, implied_instruction_tables, implied_memory_tables, implied_cost_tables),

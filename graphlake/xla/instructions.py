@@ -1,17 +1,19 @@
 """A module as a program: its instructions, their operands and tensors, and their roles."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from graphlake.graph.lifetimes import UNKNOWN_BYTES
-from graphlake.ir.graphs import Roles
+from graphlake.ir.graphs import ProgramGraphs, Roles
 from graphlake.ir.rows import ProgramColumns
 from graphlake.ir.tables import TENSORS, USE_KINDS
 from graphlake.util.arrays import Ints, mask_of, offsets_of, positions_within
 from graphlake.util.columns import labels
 from graphlake.xla.arguments import arguments_of
+from graphlake.xla.arrays import edges_of
 from graphlake.xla.effects import has_side_effect, must_stay
 from graphlake.xla.limits import MAX_SHARED_NAME
 from graphlake.xla.module import Module
@@ -24,30 +26,43 @@ from graphlake.xla.source_lines import source_lines
 
 def program_columns(module: Module, tunable: Ints) -> ProgramColumns:
     """Hand a module over as a program. `tunable` lists the nodes whose layouts could be configured."""
-    return ProgramColumns(_instructions(module), _operands(module), _tensors(module), _roles(module, tunable))
+    instructions, operands, tensors = (
+        partial(columns_of, module) for columns_of in (_instructions, _operands, _tensors)
+    )
+    return ProgramColumns(instructions, operands, tensors, _roles(module, tunable))
+
+
+def program_graph(module: Module) -> ProgramGraphs:
+    """Return a module's nodes, edges and roles, which is all that pruning needs."""
+    (opcodes, opcode_of), (consumer, producer) = module.distinct_opcodes, edges_of(module).T
+    offsets, is_root = np.array([0, module.num_nodes]), mask_of(module.roots, module.num_nodes)
+    is_call = module.computation_of[consumer] != module.computation_of[producer]
+    roles = _roles(module, np.empty(0, np.int64))
+    return ProgramGraphs(offsets, opcode_of, opcodes, is_root, consumer, producer, is_call, roles)
 
 
 def _instructions(module: Module) -> dict[str, Any]:
     shapes, shape_of = module.distinct_shapes
-    shape_texts = list(map(shape_text, shapes))
+    (opcodes, opcode_of), (metadata, metadata_of) = module.distinct_opcodes, module.distinct_metadata
     computations = [computation.name[:MAX_SHARED_NAME] for computation in module.proto.computations]
-    op_names = [text_in(metadata.op_name) for metadata in module.each("metadata")]
-    files, lines = zip(*source_lines(module), strict=True)
+    op_names = [text_in(each.op_name) for each in metadata]
+    files, lines = zip(*source_lines(module, metadata), strict=True)
     arguments = arguments_of(module)
-    argument_of = list(map(arguments.get, range(module.num_nodes)))
+    argument_of = np.full(module.num_nodes, len(arguments))
+    argument_of[list(arguments)] = np.arange(len(arguments))
     return {
         "node_id": np.arange(module.num_nodes),
         "name": [instruction.name for instruction in module.instructions],
         "computation": labels(computations, module.computation_of),
-        "operation": module.opcodes,
-        "shape": [shape_texts[number] for number in shape_of.tolist()],
-        "op_name": op_names,
-        "source_file": files,
-        "source_line": lines,
+        "operation": labels(opcodes, opcode_of),
+        "shape": labels(list(map(shape_text, shapes)), shape_of),
+        "op_name": labels(op_names, metadata_of),
+        "source_file": labels(files, metadata_of),
+        "source_line": pa.array(lines, pa.int32()).take(metadata_of),
         "has_side_effect": has_side_effect(module),
-        "module": modules_of(module, op_names, arguments),
-        "argument": [each and each.name for each in argument_of],
-        "role": [each and each.role for each in argument_of],
+        "module": modules_of(module, [op_names[number] for number in metadata_of.tolist()], arguments),
+        "argument": labels([*(each.name for each in arguments.values()), None], argument_of),
+        "role": labels([*(each.role for each in arguments.values()), None], argument_of),
     }
 
 
@@ -88,6 +103,7 @@ def _tensors(module: Module) -> dict[str, Any]:
 
 
 def _roles(module: Module, tunable: Ints) -> Roles:
+    """Return the reasons for which a module's nodes matter in themselves."""
     nodes_by_role = {
         "output": mask_of(module.roots[[module.entry]], module.num_nodes),
         **must_stay(module),

@@ -1,19 +1,14 @@
-"""One HLO module, validated. Parsing proves nothing: a proto that was cut between two fields parses too."""
+"""One HLO module, with its instructions numbered."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from graphlake.errors import BadFileError
 from graphlake.graph.adjacency import Adjacency
-from graphlake.util.arrays import Ints, Mask, mask_of, offsets_of
-from graphlake.xla.limits import MAX_INSTRUCTIONS, MAX_USES
+from graphlake.util.arrays import Ints, Mask, mask_of
 from graphlake.xla.schema import Message, distinct
-
-# Newer releases put the computation's id above these bits, and may leave it out where they name an operand.
-_LOCAL_ID = (1 << 32) - 1
 
 
 @dataclass(frozen=True)
@@ -56,6 +51,17 @@ class Module:
         return distinct(self.each("shape"))
 
     @cached_property
+    def distinct_metadata(self) -> tuple[list[Message], Ints]:
+        """One of each `metadata` message, and which of those each node has."""
+        return distinct(self.each("metadata"))
+
+    @cached_property
+    def distinct_opcodes(self) -> tuple[list[str], Ints]:
+        """One of each opcode, and which of those each node has."""
+        number_of = {opcode: number for number, opcode in enumerate(dict.fromkeys(self.opcodes))}
+        return list(number_of), np.fromiter(map(number_of.__getitem__, self.opcodes), np.int32, self.num_nodes)
+
+    @cached_property
     def is_fused(self) -> Mask:
         """Which nodes are inside a fusion."""
         fused = self.calls.targets[self.nodes_with(["fusion"])[self.calls.sources]]
@@ -84,103 +90,6 @@ class Module:
         return (getattr(node, field) if node.HasField(field) else absent for node in self.instructions)
 
     def nodes_with(self, opcodes: Collection[str]) -> Mask:
-        return np.array([opcode in opcodes for opcode in self.opcodes], bool)
-
-
-def module_of(proto: Message) -> Module:
-    """Raises BadFileError."""
-    computations = list(proto.computations)
-    offsets = offsets_of(np.array([len(computation.instructions) for computation in computations], np.int64))
-    if offsets[-1] > MAX_INSTRUCTIONS:
-        raise BadFileError(f"it has {offsets[-1]:,} instructions, past the limit of {MAX_INSTRUCTIONS:,}")
-    linker = _Linker()
-    for computation in computations:
-        linker.add(computation)
-    entry = linker.number_of.get(proto.entry_id)
-    if entry is None or proto.entry_name not in ("", computations[entry].name):
-        raise BadFileError(f"it is damaged or cut short: its entry computation {proto.entry_name!r} is missing")
-    return Module(
-        proto,
-        linker.instructions,
-        linker.opcodes,
-        offsets,
-        np.array(linker.roots),
-        entry,
-        linker.operands.adjacency(),
-        linker.controls.adjacency(),
-        linker.calls.adjacency(),
-        linker.schedule_of(proto.schedule),
-    )
-
-
-class _Uses:
-    def __init__(self, noun: str, id_mask: int) -> None:
-        self._noun, self._id_mask = noun, id_mask
-        self._ends: list[int] = [0]
-        self._targets: list[int] = []
-
-    def add(self, user: Message, ids: list[int], known: Mapping[int, int]) -> None:
-        if len(self._targets) + len(ids) > MAX_USES:
-            raise BadFileError(f"it names over {MAX_USES:,} {self._noun}s, which is the limit")
-        for each in ids:
-            if (target := known.get(each & self._id_mask)) is None:
-                raise BadFileError(f"it is damaged: nothing before {user.name!r} is its {self._noun} {each}")
-            self._targets.append(target)
-        self._ends.append(len(self._targets))
-
-    def adjacency(self) -> Adjacency:
-        return Adjacency(np.array(self._ends, np.int64), np.array(self._targets, np.int64))
-
-    def of(self, node: int) -> list[int]:
-        return self._targets[self._ends[node] : self._ends[node + 1]]
-
-
-class _Linker:
-    """Turns ids into positions. Like XLA, it knows only what came before, and that rules out a cycle."""
-
-    def __init__(self) -> None:
-        self.instructions: list[Message] = []
-        self.opcodes: list[str] = []
-        self.roots: list[int] = []
-        self.number_of: dict[int, int] = {}
-        self._nodes_by_id: list[dict[int, int]] = []
-        self.operands, self.controls = _Uses("operand", _LOCAL_ID), _Uses("control predecessor", _LOCAL_ID)
-        self.calls = _Uses("called computation", -1)
-
-    def add(self, computation: Message) -> None:
-        node_of: dict[int, int] = {}
-        for node, instruction in enumerate(computation.instructions, len(self.instructions)):
-            self.operands.add(instruction, instruction.operand_ids, node_of)
-            self.controls.add(instruction, instruction.control_ids, node_of)
-            self.calls.add(instruction, instruction.called_ids, self.number_of)
-            if node_of.setdefault(instruction.id & _LOCAL_ID, node) != node:
-                raise BadFileError(f"it is damaged: {instruction.name!r} has the id of an earlier instruction")
-            if not (opcode := instruction.opcode):
-                raise BadFileError(f"it is damaged: {instruction.name!r} has no opcode")
-            self.instructions.append(instruction)
-            self.opcodes.append(opcode)
-        if (root := node_of.get(computation.root_id & _LOCAL_ID)) is None:
-            raise BadFileError(f"it is damaged: the root of the computation {computation.name!r} is missing")
-        if self.number_of.setdefault(computation.id, len(self.roots)) != len(self.roots):
-            raise BadFileError(f"it is damaged: the computation {computation.name!r} has the id of an earlier one")
-        self.roots.append(root)
-        self._nodes_by_id.append(node_of)
-
-    def schedule_of(self, schedule: Message) -> dict[int, list[int]]:
-        sequences = {}
-        for entry in schedule.entries:
-            if (number := self.number_of.get(entry.computation_id)) is None:
-                raise BadFileError(f"it is damaged: its schedule names an unknown computation {entry.computation_id}")
-            sequences[number] = self._sequence(self._nodes_by_id[number], entry.sequence.instruction_ids)
-        return sequences
-
-    def _sequence(self, node_of: Mapping[int, int], ids: Iterable[int]) -> list[int]:
-        nodes = [node_of.get(each & _LOCAL_ID, -1) for each in ids]
-        if sorted(nodes) != list(node_of.values()):
-            raise BadFileError("it is damaged: its schedule does not list each instruction of a computation once")
-        done: set[int] = set()
-        for node in nodes:
-            if not done.issuperset(self.operands.of(node)):
-                raise BadFileError(f"it is damaged: {self.instructions[node].name!r} is scheduled before an operand")
-            done.add(node)
-        return nodes
+        present, opcode_of = self.distinct_opcodes
+        is_wanted: Mask = np.array([opcode in opcodes for opcode in present])[opcode_of]
+        return is_wanted

@@ -26,8 +26,9 @@ class Reuse(NamedTuple):
 class Reuses:
     """The reuse of buffers by the instructions of one module."""
 
-    def __init__(self, module: Module, operands: list[list[int]], calls: list[list[int]]) -> None:
-        self._module, self._operands, self._calls = module, operands, calls
+    def __init__(self, module: Module) -> None:
+        self._module, self._shape_of = module, module.distinct_shapes[1].data
+        self._operands_of, self._called_by = module.operands.targets_of, module.calls.targets_of
         self._is_gpu = is_compiled_for_gpu(module)
         self._fused_updates = cache(self._updates_in_fusion)
         self._fused_mappings = cache(self._mappings_in_fusion)
@@ -35,16 +36,18 @@ class Reuses:
     def in_place(self, node: int) -> list[Reuse]:
         """The results that always lie in an operand. XLA has copied that operand if anything needs it later."""
         opcode, instruction = self._module.opcodes[node], self._module.instructions[node]
+        if opcode in ELEMENTWISE or opcode in PRODUCTS:
+            return []
         declared = [
             Reuse(each.output_index, each.operand_number, each.operand_index) for each in instruction.operand_aliases
         ]
         match opcode:
-            case "fusion" if self._calls[node]:
-                return declared + self._fused_updates(self._calls[node][0])
+            case "fusion" if self._called_by(node):
+                return declared + self._fused_updates(self._called_by(node)[0])
             case "dynamic-update-slice" | "set-dimension-size":
                 return [Reuse((), 0)]
             case "scatter":  # It takes its arrays, the indices, and an update for each array.
-                return _one_for_each(len(self._operands[node]) // 2)
+                return _one_for_each(len(self._operands_of(node)) // 2)
             case "ragged-all-to-all":
                 return [Reuse((), 1)]
             # With slice sizes, a permutation updates part of its second operand.
@@ -53,35 +56,34 @@ class Reuses:
             case "collective-permute-start" if instruction.dynamic_slice_sizes:
                 return [Reuse((1,), 1)]
             case "all-reduce-start":
-                return _one_for_each(len(self._operands[node]))
+                return _one_for_each(len(self._operands_of(node)))
         return declared
 
     def possible(self, node: int) -> list[Reuse]:
         """The results that can take over an operand, provided that nothing needs that operand later."""
         opcode, instruction = self._module.opcodes[node], self._module.instructions[node]
-        operands = self._operands[node]
         if opcode in ELEMENTWISE:
-            candidates = [Reuse((), operand) for operand in range(len(operands))]
+            candidates = [Reuse((), operand) for operand in range(len(self._operands_of(node)))]
         elif opcode == "sort":
-            candidates = _one_for_each(len(operands))
+            candidates = _one_for_each(len(self._operands_of(node)))
         elif opcode == "triangular-solve":
             candidates = [Reuse((), 1)]
-        elif opcode == "fusion" and self._calls[node]:
-            candidates = self._fused_mappings(self._calls[node][0], instruction.fusion_kind)
+        elif opcode == "fusion" and self._called_by(node):
+            candidates = self._fused_mappings(self._called_by(node)[0], instruction.fusion_kind)
         else:
             return []
         return [reuse for reuse in candidates if self._fits(node, reuse)]
 
     def _fits(self, node: int, reuse: Reuse) -> bool:
         """Whether the result has its operand's shape. A GPU's fusion needs only as many elements."""
-        instructions, operands = self._module.instructions, self._operands[node]
-        result = _element_at(instructions[node].shape, reuse.output_index)
+        (shapes, _), operands = self._module.distinct_shapes, self._operands_of(node)
+        result = _element_at(shapes[self._shape_of[node]], reuse.output_index)
         if result is None or result.element_type == TUPLE or not 0 <= reuse.operand < len(operands):
             return False
-        operand = instructions[operands[reuse.operand]].shape
+        operand = shapes[self._shape_of[operands[reuse.operand]]]
         if self._is_gpu and self._module.opcodes[node] == "fusion":
             return bool(math.prod(result.dimensions) == math.prod(operand.dimensions))
-        return bool(result == operand)
+        return result is operand or bool(result == operand)
 
     def _updates_in_fusion(self, computation: int) -> list[Reuse]:
         """The results of a fusion that update one of its parameters in place."""
@@ -89,9 +91,9 @@ class Reuses:
         for index, output in self._outputs_of(computation):
             update = self._behind_bitcasts(output)
             for reuse in self.in_place(update):
-                if not 0 <= reuse.operand < len(self._operands[update]):
+                if not 0 <= reuse.operand < len(self._operands_of(update)):
                     continue
-                source = self._behind_bitcasts(self._operands[update][reuse.operand])
+                source = self._behind_bitcasts(self._operands_of(update)[reuse.operand])
                 if module.opcodes[source] == "parameter":
                     number = module.instructions[source].parameter_number
                     updates.append(Reuse((*index, *reuse.output_index), number, reuse.operand_index))
@@ -113,7 +115,7 @@ class Reuses:
         for node in reversed(nodes):
             if self._is_gpu and kind == "kInput" and module.opcodes[node] == "reduce":
                 continue  # A GPU's reduction has read its operands before the other results are written.
-            for position, operand in enumerate(self._operands[node]):
+            for position, operand in enumerate(self._operands_of(node)):
                 reaches[operand] |= reaches[node]
                 if node in reordered or not self._keeps_order(node, position):
                     reordered.add(operand)
@@ -135,10 +137,10 @@ class Reuses:
     def _addend_of_product(self, computation: int) -> Iterator[Reuse]:
         """A fusion that adds a product to a parameter, and has no other use for that, can accumulate into it."""
         module, root = self._module, int(self._module.roots[computation])
-        terms = self._operands[root]
+        terms = self._operands_of(root)
         if module.opcodes[root] != "add" or not any(module.opcodes[term] in PRODUCTS for term in terms):
             return
-        uses = [operand for node in range(module.offsets[computation], root + 1) for operand in self._operands[node]]
+        uses = [operand for node in range(module.offsets[computation], root + 1) for operand in self._operands_of(node)]
         for term in terms:
             if module.opcodes[term] == "parameter" and uses.count(term) == 1:
                 yield Reuse((), module.instructions[term].parameter_number)
@@ -148,11 +150,11 @@ class Reuses:
         root = int(self._module.roots[computation])
         if self._module.opcodes[root] != "tuple":
             return [((), root)]
-        return [((position,), node) for position, node in enumerate(self._operands[root])]
+        return [((position,), node) for position, node in enumerate(self._operands_of(root))]
 
     def _behind_bitcasts(self, node: int) -> int:
-        while self._module.opcodes[node] == "bitcast" and self._operands[node]:
-            node = self._operands[node][0]
+        while self._module.opcodes[node] == "bitcast" and self._operands_of(node):
+            node = self._operands_of(node)[0]
         return node
 
 

@@ -80,6 +80,12 @@ _MESSAGES = {
     "HloProto": "1 module Module, 3 buffer_assignment BufferAssignment",
     "BufferAssignment": "3 allocations *Allocation",
     "Allocation": "2 size, 3 is_thread_local bool, 8 color, 12 is_constant bool",
+    # These leave the instructions unparsed, so that they can be counted in little memory.
+    "ModuleOutline": "3 computations *ComputationOutline",
+    "ComputationOutline": "2 instructions *bytes",
+    "HloProtoOutline": "1 module ModuleOutline",
+    "ModuleTuningDataOutline": "1 module ModuleOutline",
+    "TuningDataOutline": "1 modules *ModuleTuningDataOutline",
 }
 
 

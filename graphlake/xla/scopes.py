@@ -48,6 +48,8 @@ def _scopes_of_nodes(module: Module, op_names: Sequence[str | None], arguments: 
     """Before it is compiled, a called function's names start at that function, so its caller's scopes go in front."""
     scopes_in = cache(_scopes_in)
     scopes = [scopes_in(name) if name and node not in arguments else () for node, name in enumerate(op_names)]
+    if module.schedule:
+        return scopes
     around: dict[int, set[Scopes]] = {}
     for computation in reversed(range(len(module.roots))):
         # A function that several layers share belongs to none of them.
@@ -55,7 +57,7 @@ def _scopes_of_nodes(module: Module, op_names: Sequence[str | None], arguments: 
         for node in module.nodes_in(computation):
             if outer and (name := op_names[node]) and not _JITTED_FUNCTION.match(name):
                 scopes[node] = (*outer, *scopes[node])[:_MOST_SCOPES]
-            if module.opcodes[node] in CONTROL_FLOW and not module.schedule:
+            if module.opcodes[node] in CONTROL_FLOW:
                 for called in module.called_by(node):
                     around.setdefault(called, set()).add(scopes[node])
     return scopes

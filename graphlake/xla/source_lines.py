@@ -32,11 +32,11 @@ class SourceLine(NamedTuple):
         return self.file is not None and not is_installed(self.file)
 
 
-def source_lines(module: Module) -> list[SourceLine]:
-    """Return for each node its innermost frame that is the user's, or its innermost frame if none is."""
+def source_lines(module: Module, all_metadata: list[Message]) -> list[SourceLine]:
+    """Return for each `metadata` message its innermost frame that is the user's, or its innermost frame if none is."""
     frames, known = _Frames(module.proto.stack_frames), dict[tuple[bytes, int, int], SourceLine]()
     lines = []
-    for metadata in module.each("metadata"):
+    for metadata in all_metadata:
         file, line, frame_id = key = metadata.source_file, metadata.source_line, metadata.frame_id
         if key not in known:
             # Older releases of JAX, and other frameworks, name a file beside the frames or in place of them.

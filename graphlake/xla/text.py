@@ -6,7 +6,8 @@ import re
 from graphlake.errors import BadFileError, GraphlakeError, require_extra
 from graphlake.util.isolation import IsolatedFunction, LibraryError
 from graphlake.xla.containers import Container, has_hlo_header
-from graphlake.xla.schema import Message, parse
+from graphlake.xla.counting import check_hlo_text, parse_within_limit
+from graphlake.xla.schema import Message
 from graphlake.xla.text_faults import STRING, fault_of_refused_text, has_entry
 
 proto_of = IsolatedFunction("graphlake.xla.jaxlib_parsers:proto_of")
@@ -30,6 +31,7 @@ def proto_of_text(text: bytes, container: Container) -> Message:
     """
     if container is Container.STABLEHLO:
         return _read_by_jaxlib(text, container)
+    check_hlo_text(text)
     # Without ENTRY, jaxlib takes the last computation for it, and so reads a text that is cut between two as whole.
     # XLA prints a header and ENTRY together, so only a text that has neither may be whole.
     is_marked, has_header = has_entry(text), has_hlo_header(text)
@@ -53,7 +55,7 @@ def _read_by_jaxlib(text: bytes, container: Container) -> Message:
     except GraphlakeError as error:
         raise BadFileError(f"it is {language}. {error}. Or {_GET_A_PROTO}") from None
     try:
-        return parse("Module", proto_of(container.value, io.BytesIO(text)))
+        return parse_within_limit("Module", proto_of(container.value, io.BytesIO(text)))
     except LibraryError as error:
         complaint, shown = str(error), error.summary
     if fault := fault_of_refused_text(text, container, complaint):

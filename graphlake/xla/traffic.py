@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
+import numpy as np
+
 from graphlake.xla import opcodes
 from graphlake.xla.library_calls import MARKERS
 from graphlake.xla.module import Module
@@ -19,12 +21,12 @@ _WITHOUT_BYTES = opcodes.FREE | opcodes.CONTROL_FLOW | {"async-start"}
 
 def bytes_accessed(module: Module) -> list[int | None]:
     """Return each node's bytes, or None where they are unknown."""
-    counter, counts = _Counter(module), list[int | None]()
-    for node, (opcode, is_fused) in enumerate(zip(module.opcodes, module.is_fused.tolist(), strict=True)):
+    counter, counts = _Counter(module), list[int | None]([0] * module.num_nodes)
+    for node in np.flatnonzero(~module.is_fused & ~module.nodes_with(_WITHOUT_BYTES)).tolist():
         try:
-            counts.append(0 if is_fused or opcode in _WITHOUT_BYTES else counter.bytes_of(node, opcode))
+            counts[node] = counter.bytes_of(node, module.opcodes[node])
         except (UnknownSizeError, IndexError, RecursionError):  # The last two come of a damaged module.
-            counts.append(None)
+            counts[node] = None
     return counts
 
 
@@ -35,6 +37,7 @@ class _Counter:
         self._module = module
         shapes, shape_of = module.distinct_shapes
         self._shape_of, self._bytes_of_shape = shape_of.tolist(), cache(lambda shape: total_bytes(shapes[shape]))
+        self._elements_of_shape = cache(lambda shape: num_elements(shapes[shape]))
         self._read_of_parameters = cache(self._reads_in)
 
     def bytes_of(self, node: int, opcode: str) -> int | None:
@@ -78,7 +81,7 @@ class _Counter:
         # An update in place writes only its slice.
         written = [module.operands_of(n)[1] if module.opcodes[n] == "dynamic-update-slice" else n for n in results]
         constants = [node for node in module.nodes_in(computation) if module.opcodes[node] == "constant"]
-        tables = [node for node in constants if num_elements(module.instructions[node].shape) > 1]
+        tables = [node for node in constants if self._elements_of_shape(self._shape_of[node]) > 1]
         return sum(map(self._size, [*written, *tables])) + sum(self._read_of_parameters(computation).values())
 
     def _reads_in(self, computation: int) -> dict[int, int]:

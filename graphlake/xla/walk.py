@@ -69,9 +69,10 @@ class _Walk:
 
     def __init__(self, module: Module, order: Mapping[int, list[int]]) -> None:
         self._module, self._order = module, order
-        self._operands, self._calls = module.operands.as_lists(), module.calls.as_lists()
-        self._reuses = Reuses(module, self._operands, self._calls)
+        self._operands_of, self._called_by = module.operands.targets_of, module.calls.targets_of
+        self._reuses = Reuses(module)
         self._shapes: list[Message] = []
+        self._shape_numbers: dict[bytes, int] = {}
         shapes, shape_of = module.distinct_shapes
         trees = list(map(self._tree_of, shapes))
         self._shape_trees = [trees[number] for number in shape_of.tolist()]
@@ -124,22 +125,27 @@ class _Walk:
             return list(map(self._tree_of, shape.elements))
         if shape.element_type == TOKEN:
             return None
-        self._shapes.append(shape)
-        return len(self._shapes) - 1
+        number = self._shape_numbers.setdefault(shape.SerializeToString(), len(self._shapes))
+        if number == len(self._shapes):
+            self._shapes.append(shape)
+        return number
 
     def _entered_by(self, node: int) -> list[int]:
         """The computations whose instructions become commands when a node runs. A fusion is one command."""
         opcode, computations = self._module.opcodes[node], self._module.proto.computations
         if opcode == "async-start":
             # What runs on the host needs none of the device's memory, and may have no schedule.
-            return [each for each in self._calls[node] if each in self._order and computations[each].thread != b"host"]
-        return self._calls[node] if opcode in CONTROL_FLOW else []
+            return [
+                each for each in self._called_by(node) if each in self._order and computations[each].thread != b"host"
+            ]
+        return self._called_by(node) if opcode in CONTROL_FLOW else []
 
     def _check_extent(self) -> None:
         """Refuse a module that is past the limits before any work is done, since calls can multiply."""
         module, commands, depth = self._module, dict[int, int](), dict[int, int]()
+        may_enter = module.nodes_with(CONTROL_FLOW | {"async-start"}).tolist()
         for computation, nodes in sorted(self._order.items()):
-            entered = [called for node in nodes if self._calls[node] for called in self._entered_by(node)]
+            entered = [called for node in nodes if may_enter[node] for called in self._entered_by(node)]
             if not all(called in commands for called in entered):
                 raise BadFileError("it is damaged: its schedule leaves out a computation that is called")
             commands[computation] = min(len(nodes) + sum(commands[called] for called in entered), MAX_COMMANDS + 1)
@@ -155,7 +161,7 @@ class _Walk:
         """`results` has those of the instructions that have run already."""
         for node in self._order[computation]:
             if node not in results:
-                operands = [results[operand] for operand in self._operands[node]]
+                operands = [results[operand] for operand in self._operands_of(node)]
                 self._spend(len(operands))
                 results[node] = self._result(node, operands, arguments)
                 self._add_command(node, operands)
@@ -181,7 +187,7 @@ class _Walk:
             case _ if opcode in _PASSED_ON:
                 return _part(operands, [0])
             case _ if opcode in CONTROL_FLOW:
-                return self._enter(opcode, self._calls[node], operands)
+                return self._enter(opcode, self._called_by(node), operands)
             case _ if opcode in _OPERANDS_AT:
                 result = self._start(node, operands)
             case _ if opcode in _RESULT_AT:
@@ -219,7 +225,7 @@ class _Walk:
             self._spend(len(result) * len(operands))  # Each of its results is tried with each operand.
         for output_index, operand, _ in self._reuses.possible(node):
             for new, old in self._pairs(_part(result, output_index), operands[operand]):
-                is_direct = self._nodes[self._written_by[old]] == self._operands[node][operand]
+                is_direct = self._nodes[self._written_by[old]] == self._operands_of(node)[operand]
                 self._takeovers.append(Takeover(new, old, is_direct))
 
     def _enter(self, opcode: str, called: list[int], operands: list[_Tree]) -> _Tree:

@@ -8,6 +8,7 @@ import numpy as np
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.reach import reach
 from graphlake.hlo.collections import XLA_PROGRAMS
+from graphlake.ir.tables import INSTRUCTIONS
 from graphlake.sources.blob import Blob
 from graphlake.sources.catalog import SourceFile
 from graphlake.util.arrays import mask_of
@@ -17,7 +18,7 @@ from graphlake.xla.contents import graphs_in
 from graphlake.xla.drafting import ModuleDraft, array_shape, tuple_shape
 from graphlake.xla.effects import must_stay
 from graphlake.xla.instructions import program_columns
-from graphlake.xla.module import module_of
+from graphlake.xla.linking import module_of
 from graphlake.xla.schema import message_class
 from tests.reference import DATA
 
@@ -119,12 +120,11 @@ def assert_has_arrays(module, path):
 
 
 def instruction_columns(graph_id, module):
-    columns = program_columns(module, np.empty(0, int)).instructions
-    return {"graph_id": [graph_id] * module.num_nodes, **columns}
+    return program_columns(module, np.empty(0, int)).rows(INSTRUCTIONS, graph_id).to_pydict()
 
 
 def operand_columns(graph_id, module):
-    columns = program_columns(module, np.empty(0, int)).operands
+    columns = program_columns(module, np.empty(0, int)).operands()
     return {"graph_id": [graph_id] * len(columns["node_id"]), **columns}
 
 

@@ -30,7 +30,7 @@ def test_a_summary_covers_the_values_that_it_has_no_room_for():
 def test_attributes_go_to_their_columns():
     window = {"axes": [{"size": 3, "is_reversed": True}, {"size": 5}, {"size": 2}]}
     slices = [{"start": 1, "limit": 9, "stride": 2}]
-    features = features_of("abs", window=window, slices=slices, padding={"axes": [{"low": -1, "high": 2}] * 3})
+    features = features_of("custom-call", window=window, slices=slices, padding={"axes": [{"low": -1, "high": 2}] * 3})
     assert starting_with("window_size", features) == [3, 5, 2, 0, 0, 0, 10, 30]
     assert starting_with("window_window_reversal", features) == [1, 0, 0, 0, 0, 0, 1, 2]
     assert starting_with("slice_dims", features) == [1, 0, 1, 1, 2, 0, 2, 2, 9, 0, 9, 9]

@@ -8,7 +8,7 @@ from graphlake.errors import BadFileError
 from graphlake.hlo.collections import XLA_PROGRAMS
 from graphlake.ir.tables import INSTRUCTIONS, OPERANDS
 from graphlake.sources.blob import Blob
-from graphlake.xla import contents
+from graphlake.xla import counting
 from graphlake.xla.arrays import graph_arrays
 from graphlake.xla.contents import graphs_in
 from graphlake.xla.drafting import array_shape, tuple_shape
@@ -161,9 +161,34 @@ def test_a_file_that_is_too_large_is_not_parsed(tmp_path):
 
 
 def test_the_limit_on_instructions_is_for_the_whole_file(read, monkeypatch):
-    monkeypatch.setattr(contents, "MAX_INSTRUCTIONS", 5)
+    monkeypatch.setattr(counting, "MAX_INSTRUCTIONS", 5)
     with pytest.raises(BadFileError, match="it has 6 instructions, past the limit of 5"):
         read(tile_tuning(1, 2, 3), "tile-custom")
+
+
+@pytest.mark.parametrize("container", ["Module", "HloProto", "ModuleTuningData", "TuningData"])
+def test_too_many_instructions_are_refused_before_they_are_parsed(read, monkeypatch, container):
+    proto = {
+        "Module": small_proto(),
+        "HloProto": message_class("HloProto")(module=small_proto()),
+        "ModuleTuningData": tile_tuning(1).modules[0],
+        "TuningData": tile_tuning(1),
+    }[container]
+    parsed, parse = [], counting.parse
+    monkeypatch.setattr(counting, "MAX_INSTRUCTIONS", 1)
+    monkeypatch.setattr(counting, "parse", lambda message, content: parsed.append(message) or parse(message, content))
+    with pytest.raises(BadFileError, match="it has 2 instructions, past the limit of 1"):
+        read(proto)
+    assert parsed == [f"{container}Outline"]
+
+
+def test_a_text_with_too_many_instructions_is_refused_without_jaxlib(read, monkeypatch):
+    monkeypatch.setattr(counting, "MAX_INSTRUCTIONS", 1)
+    text = (
+        b'HloModule m\nENTRY main {\n  %x = f32[] parameter(0), metadata={op_name="a = b"}\n  ROOT y = f32[] abs(x)\n}'
+    )
+    with pytest.raises(BadFileError, match="it has 2 instructions, past the limit of 1"):
+        read(text)
 
 
 def test_the_sample_has_something_to_prune(tmp_path):

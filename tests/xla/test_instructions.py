@@ -63,7 +63,7 @@ def shard(tmp_path):
             NODE_ROLES.name: pa.table({"graph_id": ["g"]}),
             EDGES.name: EDGES.rows(edges),
             INSTRUCTIONS.name: INSTRUCTIONS.rows(instruction_columns("g", module)),
-            TENSORS.name: program_columns(module, np.empty(0, int)).tables("g")[2],
+            TENSORS.name: program_columns(module, np.empty(0, int)).rows(TENSORS, "g"),
             OPERANDS.name: OPERANDS.rows(operand_columns("g", module)),
         }
     )
@@ -100,7 +100,7 @@ def test_tensors_are_the_arrays_of_each_result():
     draft, x = entry_draft()
     nested = tuple_shape(VECTOR, tuple_shape(array_shape(2, 3), {"element_type": TOKEN}))
     draft.add("custom-call", nested, x)
-    tensors = program_columns(linked(draft), np.empty(0, int)).tables("g")[2]
+    tensors = program_columns(linked(draft), np.empty(0, int)).rows(TENSORS, "g")
     assert tensors.select(["node_id", "position", "dtype", "dims", "bytes", "is_output"]).to_pydict() == {
         "node_id": [0, 1, 1],
         "position": [0, 0, 1],

@@ -10,8 +10,8 @@ from graphlake.lake.in_memory import RowsInMemory
 from graphlake.xla import walk
 from graphlake.xla.drafting import ModuleDraft, array_shape, tuple_shape
 from graphlake.xla.limits import MAX_CALL_DEPTH
+from graphlake.xla.linking import module_of
 from graphlake.xla.memory import scheduled_memory
-from graphlake.xla.module import module_of
 from graphlake.xla.schema import message_class, parse
 from graphlake.xla.sizes import array_bytes, unpadded_bytes
 from tests.reference import needs_reference_data

@@ -18,10 +18,10 @@ STAGES = only_stages("xla_ingest", "rejections")
 RUN_WITH_LITTLE_MEMORY = """
 import contextlib, resource, sys
 import psutil
-from graphlake.xla import entries
+from graphlake.xla import counting
 from tests.lakes import build, only_stages
 
-def parse(message, content, parse=entries.parse):
+def parse(message, content, parse=counting.parse):
     usual = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (4 << 20), usual[1]))
     ballast = []
@@ -34,7 +34,7 @@ def parse(message, content, parse=entries.parse):
     finally:
         resource.setrlimit(resource.RLIMIT_AS, usual)
 
-entries.parse = parse
+counting.parse = parse
 build(sys.argv[1], sys.argv[2], stages=only_stages("xla_ingest", "rejections"))
 """
 

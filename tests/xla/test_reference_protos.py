@@ -92,7 +92,8 @@ def test_each_kernel_has_its_configs():
     }
     for graph in graphs:
         [path] = DATA.glob(f"tpugraphs/npz/tile/xla/*/{graph.graph_id.replace('/', '_')}.npz")
-        arrays = vars(graph_arrays(graph.module)) | vars(graph.runs)
+        of_module = graph_arrays(graph.module)
+        arrays = vars(of_module) | {"node_feat": of_module.node_feat} | vars(graph.runs)
         with np.load(path) as converted:
             for name in converted:
                 np.testing.assert_array_equal(arrays[name], converted[name], name, strict=True)

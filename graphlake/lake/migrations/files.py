@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 _COMMIT = "migration.json"
 _WORKSPACE = "staging/_migration"
 _FORMAT_1_NAME = re.compile(r"split=[^/]+/[0-9a-f]{32}\.parquet")
-_CURRENT_NAME = re.compile(r"split=[^/]+/[a-z]+-[0-9a-f]{32}-[0-9a-f]{12}\.parquet")
+_CURRENT_NAME = re.compile(r"split=[^/]+/[a-z]+-[0-9a-f]{32}-(?P<shard_mark>[0-9a-f]{12})\.parquet")
 _ANY_NAME = re.compile(r"split=[^/]+/(?:(?:[a-z]+-)?(?P<checksum>[0-9a-f]{32})-[0-9a-f]+|[0-9a-f]{32}|empty)\.parquet")
 
 _Move = tuple[str, str, str, int]
@@ -57,6 +57,12 @@ def is_published_name(name: str, checksum: str) -> bool:
     """Return whether this release or an earlier one could have given this name to a file with this checksum."""
     match = _ANY_NAME.fullmatch(name)
     return match is not None and match["checksum"] in (None, checksum)
+
+
+def shard_mark_in(name: str) -> str | None:
+    """Return the `shard_mark` in a file's name, or None if the name is from before version 3."""
+    match = _CURRENT_NAME.fullmatch(name)
+    return match["shard_mark"] if match else None
 
 
 def migrate_files(state: LakeState) -> None:

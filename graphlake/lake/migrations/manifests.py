@@ -63,6 +63,22 @@ def _to_version_4(lake: LakeFolder, collection: str, stage: str, manifest: Manif
     return replace(manifest, tables=tables, options=options, holds=_HOLDINGS.get((collection, stage), ()))
 
 
+def _to_version_6(lake: LakeFolder, collection: str, stage: str, manifest: Manifest) -> Manifest:
+    """Let a quarantine name a former id for each of its files. It used to name one, for its only file."""
+    shards = []
+    for shard in manifest.shards:
+        quarantines = shard.notes.get("aside", []) if manifest.holds and shard.notes else []
+        if any(each.get("former_id") for each in quarantines):
+            quarantines = [
+                each | {"former_ids": dict.fromkeys(each["held"], each["former_id"])} if each.get("former_id") else each
+                for each in quarantines
+            ]
+            # Doing the shard again renews the copy of the record that lies in the quarantine's folder.
+            shard = replace(shard, notes=shard.notes | {"aside": quarantines}, provisional=True)
+        shards.append(shard)
+    return replace(manifest, shards=shards)
+
+
 def _schema_in_files(lake: LakeFolder, collection: str, stage: str, manifest: Manifest, table: str) -> pa.Schema:
     """Read a table's schema from a file that is published or staged. It has no columns if every file is lost."""
     live = lake.collection_folder(manifest.tables[table], collection)
@@ -73,7 +89,11 @@ def _schema_in_files(lake: LakeFolder, collection: str, stage: str, manifest: Ma
     return pa.schema([])
 
 
-STEPS: dict[int, Callable[[LakeFolder, str, str, Manifest], Manifest]] = {2: _to_version_2, 4: _to_version_4}
+STEPS: dict[int, Callable[[LakeFolder, str, str, Manifest], Manifest]] = {
+    2: _to_version_2,
+    4: _to_version_4,
+    6: _to_version_6,
+}
 """Each step, by the version that it leads to. Versions 3 and 5 changed only the Parquet files: see `files`."""
 
 
