@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 OLDEST = .venv-oldest
-# For `make bench`: names of sources or folders of .npz files (by default all that it generates), the Python of another
+# For `make bench`: names of sources or folders of source files (by default all that it generates), the Python of another
 # install to compare with, and the size of the generated sources.
 CORPUS ?=
 AGAINST ?=

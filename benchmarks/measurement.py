@@ -25,36 +25,40 @@ class Measurement:
     stage_seconds: dict[str, float]
     config_bytes: int
     table_bytes: int
+    num_parquet_files: int
 
     def median(self, name: str) -> Cost:
         return Cost(*map(statistics.median, zip(*self.costs[name], strict=True)))
 
 
 def measure(source: Source, ours: Install, theirs: Install | None, lake: Path, repeats: int) -> Measurement:
-    files = sorted(source.tree.rglob("*.npz"), key=lambda path: -path.stat().st_size)
+    files = sorted(filter(Path.is_file, source.tree.rglob("*")), key=lambda path: -path.stat().st_size)
     if not files:
-        sys.exit(f"There are no .npz files under {source.tree}.")
-    timed = source.tar or source.tree
+        sys.exit(f"There are no files under {source.tree}.")
+    timed, arrays = source.variant or source.tree, [path for path in files if path.suffix == ".npz"]
     shutil.rmtree(lake, ignore_errors=True)
     # The first run of each install compiles its kernels and warms the page cache.
     with ProcessPoolExecutor(1) as apart:
-        stage_seconds = apart.submit(cpu_by_stage, timed, lake).result()
-    sizes = _bytes_of(lake, "*_configs", "layout_choices"), _bytes_of(lake, "[!_]*")
+        stage_seconds = apart.submit(cpu_by_stage, source.tree, lake).result()
+    sizes = (
+        _bytes_of(lake, "*_configs", "layout_choices"),
+        _bytes_of(lake, "[!_]*", "_graphlake/tables/*"),
+        len(list(lake.rglob("*.parquet"))),
+    )
     if theirs:
         theirs.run_anew(timed, lake)
 
     costs = defaultdict(list)
     for _ in range(repeats):
-        costs["load"].append(Cost(time_on_all_cores(load, files), 0))
-        costs["inflate"].append(Cost(time_on_all_cores(inflate, files), 0))
+        if arrays and not source.variant:
+            costs["load"].append(Cost(time_on_all_cores(load, arrays), 0))
+            costs["inflate"].append(Cost(time_on_all_cores(inflate, arrays), 0))
         costs["run"].append(ours.run_anew(timed, lake))
         costs["unchanged"].append(ours.run(timed, lake))
         if theirs:
             costs["theirs"].append(theirs.run_anew(timed, lake))
-        if source.tar:
+        if source.variant:
             costs["tree"].append(ours.run_anew(source.tree, lake))
-        if source.tenth:
-            costs["tenth"].append(ours.run_anew(source.tenth, lake))
     shutil.rmtree(lake)
     return Measurement(source, [path.stat().st_size for path in files], dict(costs), stage_seconds, *sizes)
 
@@ -77,19 +81,18 @@ def report(measured: Measurement) -> Iterator[str]:
     labels = {
         "run": "graphlake run",
         "theirs": "the other install",
-        "tree": "as a tree",
-        "tenth": "a tenth of it",
+        "tree": "the plain tree",
         "load": "np.load",
         "inflate": "bare inflate",
         "unchanged": "unchanged source",
     }
     yield from (timing(label, name) for name, label in labels.items() if name in measured.costs)
-    compared = (name for name in ("theirs", "tree", "tenth") if name in measured.costs)
+    compared = (name for name in ("theirs", "tree") if name in measured.costs)
     memories = "; ".join(f"{labels[name]}: {measured.median(name).megabytes:.0f} MB" for name in compared)
     yield f"  largest process   {run.megabytes:6.0f} MB  {memories}".rstrip()
     configs = measured.config_bytes
     yield f"  config tables     {configs / 1e6:6.0f} MB  this ÷ source: {configs / source_bytes:.2f}"
-    yield f"  all tables        {measured.table_bytes / 1e6:6.0f} MB"
+    yield f"  all tables        {measured.table_bytes / 1e6:6.0f} MB  in {measured.num_parquet_files:,} files"
     slowest_first = sorted(measured.stage_seconds.items(), key=lambda stage: -stage[1])
     stages = ", ".join(f"{name} {seconds:.1f}" for name, seconds in slowest_first)
     yield f"  CPU seconds       {stages}"

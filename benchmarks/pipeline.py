@@ -3,9 +3,13 @@
 Sources:
   layout, tile           the standard corpora, from ../shared/tools/make_corpus.py, or else from corpora.py
   layout-tar, tile-tar   the same as one .tar, against the tree
+  layout-tenfold, ...    each of their files ten times over, against the tree
   demo                   the demo's 55 tiny files, at any scale
   small                  600 layout files of about 70 nodes and 30 configs
   continuous             10 layout files of 20,000 nodes with 100 continuous features, for memory
+  modules, many-modules  600 and 3,000 XLA modules of 1 kB, as protos
+  texts                  200 HLO texts, which need the jax extra
+  large-module           one XLA module of 400,000 instructions
 """
 
 import argparse
@@ -21,7 +25,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "sources", nargs="*", default=NAMES, help="names, or folders of .npz files; by default all names"
+        "sources", nargs="*", default=NAMES, help="names, or folders of source files; by default all names"
     )
     parser.add_argument("--against", metavar="PYTHON", help="the interpreter of another install, to time in turn")
     parser.add_argument("--scale", type=float, default=1, help="times the configs of `layout`, and the others' files")

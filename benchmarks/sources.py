@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import corpora
+import programs
 
 from graphlake.tpugraphs.synthetic import write_sample
 
@@ -20,10 +21,13 @@ WRITERS: dict[str, Writer] = {
     "demo": lambda folder, scale: write_sample(folder),
     "small": corpora.write_small_files,
     "continuous": corpora.write_continuous_files,
+    "modules": lambda folder, scale: programs.write_protos(folder, round(600 * scale)),
+    "many-modules": lambda folder, scale: programs.write_protos(folder, round(3000 * scale)),
+    "texts": lambda folder, scale: programs.write_texts(folder, round(200 * scale)),
+    "large-module": lambda folder, scale: programs.write_large_module(folder, round(400_000 * scale)),
 }
 STANDARD = ("layout", "tile")
-NAMES = (*WRITERS, *(f"{name}-tar" for name in STANDARD))
-_GROWING = (*STANDARD, "continuous")
+NAMES = (*WRITERS, *(f"{name}-{form}" for form in ("tar", "tenfold") for name in STANDARD))
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,8 @@ class Source:
     name: str
     origin: str
     tree: Path
-    tar: Path | None = None
-    """The same files as one archive, if that is what to time."""
-    tenth: Path | None = None
-    """A tenth of the data, to show how time and memory grow."""
+    variant: Path | None = None
+    """The same files as one archive, or ten times over, if that is what to time against the tree."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,13 @@ class SourceStore:
         """By name, or else the path of a folder."""
         if name not in NAMES:
             return Source(name, "as given", Path(name).resolve())
-        kind = name.removesuffix("-tar")
+        kind = name.removesuffix("-tar").removesuffix("-tenfold")
         origin, tree = self._tree(kind, self.scale)
-        if kind != name:
-            return Source(name, origin, tree, tar=_once(Path(f"{tree}.tar"), lambda path: _pack(tree, path)))
-        return Source(name, origin, tree, tenth=self._tree(kind, self.scale / 10)[1] if kind in _GROWING else None)
+        if name.endswith("-tar"):
+            return Source(name, origin, tree, _once(Path(f"{tree}.tar"), lambda path: _pack(tree, path)))
+        if name.endswith("-tenfold"):
+            return Source(name, origin, tree, _once(Path(f"{tree}-tenfold"), lambda path: _link_ten_times(tree, path)))
+        return Source(name, origin, tree)
 
     def _tree(self, kind: str, scale: float) -> tuple[str, Path]:
         if kind in STANDARD and self.tool.exists():
@@ -61,7 +65,7 @@ class SourceStore:
                 subprocess.run([sys.executable, self.tool, kind, folder, "--scale", str(scale)], check=True)
 
             return f"made by {self.tool}", _once(self.folder / f"{kind}-{scale:g}", run_tool)
-        origin = "graphlake's demo" if kind == "demo" else "made by benchmarks/corpora.py"
+        origin = "graphlake's demo" if kind == "demo" else "made by the benchmark"
         return origin, _once(self.folder / f"own-{kind}-{scale:g}", lambda folder: WRITERS[kind](folder, scale))
 
 
@@ -81,3 +85,11 @@ def _pack(tree: Path, path: Path) -> None:
     with tarfile.open(path, "w") as archive:
         for child in sorted(tree.iterdir()):
             archive.add(child, child.name)
+
+
+def _link_ten_times(tree: Path, folder: Path) -> None:
+    """Give each file ten names. A run reads each name as a graph of its own."""
+    for path in tree.rglob("*.npz"):
+        (place := folder / path.parent.relative_to(tree)).mkdir(parents=True, exist_ok=True)
+        for copy in range(10):
+            (place / f"copy{copy}_{path.name}").hardlink_to(path)

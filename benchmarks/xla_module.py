@@ -1,6 +1,6 @@
 """Time and peak memory of the whole `graphlake run` on one generated XLA module, at three sizes.
 
-Fails if 200,000 instructions take 30 s or 1 GB, or if in a module of twice that size each costs over 1.5 times as much.
+Fails if 400,000 instructions take 30 s or 800 MB, or if at the limit of 2,000,000 each costs over 1.5 times as much.
 The tiny module gives the fixed cost of a run.
 """
 
@@ -11,8 +11,8 @@ from pathlib import Path
 
 from installs import Cost, Install
 
-SIZES = (100, 200_000, 400_000)
-LIMIT = Cost(seconds=30, megabytes=1000)
+SIZES = (100, 400_000, 1_999_000)
+LIMIT = Cost(seconds=30, megabytes=800)
 MOST_GROWTH = 1.5
 
 
@@ -28,12 +28,12 @@ def main() -> None:
         costs = []
         for size in SIZES:
             elsewhere.submit(write_module, module, size).result()  # A child's peak would start from ours.
-            costs.append(cost := min(install.run_anew(module, lake) for _ in range(3)))  # The first may compile.
+            costs.append(cost := min(install.run_anew(module, lake) for _ in range(2)))  # The first may compile.
             print(f"{size:>9,} instructions: {cost.seconds:5.1f} s, {cost.megabytes:4.0f} MB", flush=True)
-    fixed, single, double = costs
-    if single.seconds >= LIMIT.seconds or single.megabytes >= LIMIT.megabytes:
+    fixed, large, largest = costs
+    if large.seconds >= LIMIT.seconds or large.megabytes >= LIMIT.megabytes:
         sys.exit("over the limit")
-    if double.seconds - fixed.seconds > MOST_GROWTH * 2 * (single.seconds - fixed.seconds):
+    if largest.seconds - fixed.seconds > MOST_GROWTH * SIZES[2] / SIZES[1] * (large.seconds - fixed.seconds):
         sys.exit("it grows faster than the module")
 
 

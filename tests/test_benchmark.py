@@ -18,11 +18,12 @@ def test_reports_every_comparison(tmp_path):
     (tmp_path / "graphlake").mkdir()
     (tmp_path / "graphlake/__init__.py").write_text("raise ImportError")
     options = ["--scale=0.0003", "--repeats=1", "--scratch=bench", "--generator=absent", "--against", sys.executable]
-    command = [sys.executable, SCRIPT, "tile-tar", *options]
+    command = [sys.executable, SCRIPT, "tile-tar", "tile", "modules", *options]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert result.returncode == 0, result.stderr
-    assert "tile-tar (made by benchmarks/corpora.py): 4 files" in result.stdout
-    for label in ("the other install", "as a tree", "np.load", "bare inflate"):
+    assert "tile-tar (made by the benchmark): 4 files" in result.stdout
+    assert "modules (made by the benchmark): 1 files" in result.stdout
+    for label in ("the other install", "the plain tree", "np.load", "bare inflate"):
         assert re.search(rf"{label} +[\d.]+ s +run ÷ this: \d", result.stdout), label
     for label in ("unchanged source", "largest process", "config tables", "all tables"):
         assert re.search(rf"{label} +\d", result.stdout), label

@@ -1,6 +1,5 @@
 """From the modules of a file to rows."""
 
-
 import msgspec
 import numpy as np
 

@@ -7,15 +7,19 @@ import random
 import shutil
 from collections import defaultdict
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from graphlake.engine import bundles
 from graphlake.errors import GraphlakeError
 from graphlake.storage import local
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
+from graphlake.xla.synthetic import chain_module
 from tests.faults import Killed, fail_from
-from tests.lakes import assert_same_tables, build, only_stages, save
+from tests.lakes import assert_same_tables, build, only_stages, save, table
+from tests.xla.modules import written
 
 STAGES_USED = only_stages("ingest", "nnet3_ingest", "rejections", "prune")
 WATCHED = {
@@ -31,6 +35,8 @@ WATCHED = {
 class World:
     """Two sources that share shards, and a lake. Each public method is one thing that may happen."""
 
+    stages, suffix = STAGES_USED, ".npz"
+
     def __init__(self, folder, seed, monkeypatch):
         self.folder, self.lake, self.rng, self.monkeypatch = folder, folder / "lake", random.Random(seed), monkeypatch
         monkeypatch.setattr(local, "_COARSEST_TICK_SECONDS", math.inf)  # No memos, so that time decides nothing.
@@ -38,12 +44,12 @@ class World:
         self.seeds = itertools.count()
         self.removed, self.changed, self.spoiled = set(), set(), set()
         for source, name in itertools.product("AB", ["tile0", "tile1", "tile2", "layout0", "layout1"]):
-            self._write(self.places[source] / "valid" / f"{name}{source}.npz")
+            self._write(self.places[source] / "valid" / f"{name}{source}{self.suffix}")
         self._run([folder / "A", folder / "B"])
 
     def change_a_file(self):
         self._write(path := self._a_file())
-        self.changed.add(path.stem)
+        self.changed.add(self._id_of(path))
 
     def corrupt_a_file(self):
         (path := self._a_file()).write_bytes(path.read_bytes()[: self.rng.randrange(200)])
@@ -57,7 +63,7 @@ class World:
     def remove_a_file(self):
         if len(self._files()) > 6:
             (path := self._a_file()).unlink()
-            self.removed.add(path.stem)
+            self.removed.add(self._id_of(path))
 
     def move_a_source(self):
         name = self.rng.choice("AB")
@@ -88,7 +94,7 @@ class World:
 
     def _run(self, sources):
         try:
-            build(sources, self.lake, stages=STAGES_USED)
+            build(sources, self.lake, stages=self.stages)
         except GraphlakeError as error:
             if "format.json is damaged. Delete it" in str(error):
                 (self.lake / "_graphlake/format.json").unlink()
@@ -96,13 +102,19 @@ class World:
                 raise
 
     def _files(self):
-        return sorted(path for place in self.places.values() for path in place.rglob("*.npz"))
+        return sorted(path for place in self.places.values() for path in place.rglob(f"*{self.suffix}"))
 
     def _a_file(self):
         return self.rng.choice(self._files())
 
     def _write(self, path):
         save(path, (tile_graph if "tile" in path.stem else layout_graph)(next(self.seeds), 3))
+
+    def _id_of(self, path):
+        return path.stem
+
+    def assert_is_as_the_clean_lake(self):
+        assert_same_tables(self.lake, self.folder / "clean", stages=self.stages)
 
     def _damage(self, paths):
         if not paths:
@@ -128,15 +140,19 @@ class World:
             if table and ignoring.isdisjoint(path.parts) and (content := path.read_bytes()) not in self.spoiled:
                 found = pq.ParquetFile(pa.BufferReader(content)).read(["graph_id", WATCHED[table]], use_threads=False)
                 for graph_id, group in itertools.groupby(found.to_pylist(), lambda row: row["graph_id"]):
-                    rows[table, graph_id].add(tuple(row[WATCHED[table]] for row in group))
+                    if self._is_kept_for(path, name := graph_id.rpartition("/")[2]):
+                        rows[table, name].add(tuple(row[WATCHED[table]] for row in group))
         return rows
+
+    def _is_kept_for(self, path, graph_id):
+        return True
 
     def _require(self, before):
         after = self._rows()
-        for (table, graph_id), versions in before.items():
+        for (name, graph_id), versions in before.items():
             if graph_id not in self.removed:
-                assert after[table, graph_id], (table, graph_id)
-                assert graph_id in self.changed or versions <= after[table, graph_id], (table, graph_id)
+                assert after[name, graph_id], (name, graph_id)
+                assert graph_id in self.changed or versions <= after[name, graph_id], (name, graph_id)
 
     def mend(self):
         for name, place in self.places.items():
@@ -145,11 +161,43 @@ class World:
             self._write(path) if path.stat().st_size < 200 else None
         self._run(None)
         sources = list(self.places.values())
-        build(sources, self.lake, stages=STAGES_USED, allow_delete=True)
+        build(sources, self.lake, stages=self.stages, allow_delete=True)
         for folder in self.lake.glob("_graphlake/aside/*"):  # Nothing may be left to say whose graphs these were.
             shutil.rmtree(folder)
-        build(sources, self.lake, stages=STAGES_USED)
-        build(sources, self.folder / "clean", stages=STAGES_USED)
+        build(sources, self.lake, stages=self.stages)
+        build(sources, self.folder / "clean", stages=self.stages)
+
+
+class WorldOfPrograms(World):
+    """Its files are small programs. They are bundled, and the number of bundles changes as files go."""
+
+    stages, suffix = only_stages("xla_ingest", "rejections", "prune"), ".hlo.pb"
+
+    def __init__(self, folder, seed, monkeypatch):
+        monkeypatch.setattr(bundles, "FEW_FILES", 7)
+        monkeypatch.setattr(bundles, "_BUNDLE_BYTES", 5 * bundles._COST_OF_A_FILE)
+        super().__init__(folder, seed, monkeypatch)
+
+    def _write(self, path):
+        written(path, chain_module(16 * (1 + next(self.seeds))))
+
+    def _id_of(self, path):
+        return path.name.removesuffix(self.suffix)
+
+    def _is_kept_for(self, path, graph_id):
+        """A quarantine has whole files of a bundle, but answers only for the graphs that it lists."""
+        folder = next((parent for parent in path.parents if parent.parent.name == "aside"), None)
+        return not (folder and (folder / "graphs.txt").exists()) or graph_id in (folder / "graphs.txt").read_text()
+
+    def assert_is_as_the_clean_lake(self):
+        """A file that has collided with its own missing self keeps its longer id, so only the ids' ends must agree."""
+
+        def with_short_ids(lake, name):
+            rows = table(lake, name).with_columns(pl.col("graph_id").str.split("/").list.last())
+            return rows.drop("graph_key").sort("graph_id", maintain_order=True)
+
+        for name in ("graphs", "nodes", "instructions", "buffers", "pruned_edges"):
+            assert with_short_ids(self.lake, name).equals(with_short_ids(self.folder / "clean", name)), name
 
 
 OPERATIONS = [
@@ -158,15 +206,22 @@ OPERATIONS = [
 ]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.integration) for n in range(1, 30))])
-def test_no_row_is_lost_and_the_lake_ends_as_a_clean_one(tmp_path, monkeypatch, seed):
-    world = World(tmp_path, seed, monkeypatch)
+@pytest.mark.parametrize(
+    ("world_class", "seed"),
+    [
+        (World, 0),
+        *(pytest.param(World, seed, marks=pytest.mark.integration) for seed in range(1, 30)),
+        *(pytest.param(WorldOfPrograms, seed, marks=pytest.mark.integration) for seed in range(10, 26)),
+    ],
+)
+def test_no_row_is_lost_and_the_lake_ends_as_a_clean_one(tmp_path, monkeypatch, world_class, seed):
+    world = world_class(tmp_path, seed, monkeypatch)
     for _ in range(10):
         for operation in world.rng.choices(OPERATIONS, k=3):
             operation(world)
         world.rng.choice([world.run, world.run, world.kill_a_run])()
     world.mend()
-    assert_same_tables(world.lake, tmp_path / "clean", stages=STAGES_USED)
+    world.assert_is_as_the_clean_lake()
     shutil.rmtree(tmp_path)
 
 

@@ -12,10 +12,23 @@ import polars as pl
 import pytest
 
 from graphlake import Lake
+from graphlake.hlo import rows as hlo_rows
+from graphlake.tpugraphs import format as tpugraphs_format
 from graphlake.tpugraphs.format import TPUGRAPHS
 from graphlake.xla.drafting import ModuleDraft, array_shape
 from graphlake.xla.synthetic import write_sample
-from tests.lakes import STAGES, assert_same_tables, build, graph_ids, graphlake, parquet_files, rejected, spoil, table
+from tests.lakes import (
+    STAGES,
+    assert_same_tables,
+    build,
+    graph_ids,
+    graphlake,
+    only_stages,
+    parquet_files,
+    rejected,
+    spoil,
+    table,
+)
 from tests.reference import DATA, needs_reference_data
 from tests.test_docs import CHECKOUT, blocks
 from tests.xla.modules import (
@@ -220,6 +233,21 @@ def test_a_proto_that_turns_bad_keeps_its_rows(mixed, tmp_path):
     build(mixed, lake, allow_delete=True)
     build(mixed, tmp_path / "fresh")
     assert_same_tables(lake, tmp_path / "fresh")
+
+
+def test_each_graph_keeps_its_configs_when_a_shared_shard_has_several_row_groups(mixed, tmp_path, monkeypatch):
+    def runtimes(lake):
+        build(mixed, lake, only=["tile-custom"], stages=only_stages("ingest", "xla_ingest"))
+        return {
+            graph.graph_id: graph.runtime_ns.tolist()
+            for graph in Lake(lake).dataset("tile-custom", "train", view="full")
+        }
+
+    monkeypatch.setitem(tpugraphs_format._TILE_BUCKETS, "train", 1)
+    (mixed / "kernels0.pb").rename(mixed / "zz.pb")
+    expected = runtimes(tmp_path / "one group")
+    monkeypatch.setattr(hlo_rows, "ROW_GROUP_ROWS", 1)
+    assert runtimes(tmp_path / "many groups") == expected
 
 
 def test_several_modules_with_layout_runs_are_refused(tmp_path):

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from graphlake.lake.folder import FORMAT_VERSION, DamagedRecordError, LakeFolder
-from graphlake.lake.manifest import Manifest, TableRecord
+from graphlake.lake.manifest import Manifest, ShardRecord, TableRecord
 from graphlake.lake.migrations.dagster_home import remove_outdated_config
 from graphlake.util.digest import digest_of
 
@@ -64,19 +64,31 @@ def _to_version_4(lake: LakeFolder, collection: str, stage: str, manifest: Manif
 
 
 def _to_version_6(lake: LakeFolder, collection: str, stage: str, manifest: Manifest) -> Manifest:
-    """Let a quarantine name a former id for each of its files. It used to name one, for its only file."""
-    shards = []
-    for shard in manifest.shards:
-        quarantines = shard.notes.get("aside", []) if manifest.holds and shard.notes else []
-        if any(each.get("former_id") for each in quarantines):
-            quarantines = [
-                each | {"former_ids": dict.fromkeys(each["held"], each["former_id"])} if each.get("former_id") else each
-                for each in quarantines
-            ]
-            # Doing the shard again renews the copy of the record that lies in the quarantine's folder.
-            shard = replace(shard, notes=shard.notes | {"aside": quarantines}, provisional=True)
-        shards.append(shard)
-    return replace(manifest, shards=shards)
+    """Update the notes of a format's shards, and have the next run redo those that may be wrong."""
+    if not manifest.holds:
+        return manifest
+    shards = [_with_former_ids(shard) for shard in manifest.shards]
+    return replace(manifest, shards=[replace(s, provisional=True) if _may_be_out_of_order(s) else s for s in shards])
+
+
+def _with_former_ids(shard: ShardRecord) -> ShardRecord:
+    """Let each quarantine name a former id for each of its files. It used to name one, for its only file."""
+    quarantines = (shard.notes or {}).get("aside", [])
+    if not any(each.get("former_id") for each in quarantines):
+        return shard
+    quarantines = [
+        each | {"former_ids": dict.fromkeys(each["held"], each["former_id"])} if each.get("former_id") else each
+        for each in quarantines
+    ]
+    # Doing the shard again renews the copy of the record that lies in the quarantine's folder.
+    return replace(shard, notes=shard.notes | {"aside": quarantines}, provisional=True)
+
+
+def _may_be_out_of_order(shard: ShardRecord) -> bool:
+    """A large shard of both tile arrays and tile protos could list its graphs and their configs in different orders."""
+    rows = {table: file.rows for table, file in shard.files.items()}
+    is_large = rows.get("tile_configs", 0) > 1 << 17 or rows.get("nodes", 0) > 1 << 16
+    return is_large and {"instructions", "tile_configs"} <= rows.keys()
 
 
 def _schema_in_files(lake: LakeFolder, collection: str, stage: str, manifest: Manifest, table: str) -> pa.Schema:

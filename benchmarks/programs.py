@@ -1,5 +1,6 @@
-"""Folders of many small XLA modules, like the dump of a JAX script that compiles each of its functions."""
+"""Made-up XLA modules: one large one, or many small ones, like the dump of a script that compiles each function."""
 
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from graphlake.xla.schema import parse
@@ -43,3 +44,10 @@ def write_texts(folder: Path, count: int) -> None:
     folder.mkdir(parents=True)
     for number in range(max(1, count)):
         (folder / f"step_{number}.hlo").write_text(_TEXT.format(number=number, width=number + 1))
+
+
+def write_large_module(folder: Path, num_instructions: int) -> None:
+    """Write a compiled train step. Another process makes it, since the peak of a later child would start from ours."""
+    folder.mkdir(parents=True)
+    with ProcessPoolExecutor(1) as elsewhere:
+        (folder / "module.pb").write_bytes(elsewhere.submit(chain_module, num_instructions).result())
