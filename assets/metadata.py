@@ -66,7 +66,8 @@ def previews_of(state: LakeState, collection: str, table: Table, stage: Stage) -
     plots = [plot for plot in stage.plots if plot.table == table.name]
     paths = {t.name: [file.path for file in state.files(collection, t.name)] for t in stage.writes if plots}
     with ShardReader(paths) as rows:
-        return {"sample": sample} | {plot.name: bar_chart(plot.title, plot.bars(rows)) for plot in plots}
+        charts = {plot.name: bar_chart(plot.title, bars) for plot in plots if (bars := plot.bars(rows))}
+    return {"sample": sample} | charts
 
 
 def _sample(table: Table, file: StoredFile) -> dg.MarkdownMetadataValue:

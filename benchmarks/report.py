@@ -29,14 +29,16 @@ def main() -> None:
     choice = ["--graph", largest["graph_id"], "--collection", largest["collection"], "--split", largest["split"]]
     pages = {
         f"a lake of {len(graphs):,} graphs": [],
+        "the same, with linked pages for 100 graphs": ["--out", f"{scratch}/report/"],
         f"a graph of {largest['num_nodes']:,} nodes and {largest['num_configs']:,} configs": choice,
     }
     for name, options in pages.items():
         before = _cpu_of_children()
         costs = [install.cost_of("report", "--lake", lake, "--out", out, *options) for _ in range(arguments.repeats)]
         seconds, megabytes = map(statistics.median, zip(*costs, strict=True))
-        cpu, size = (_cpu_of_children() - before) / arguments.repeats, out.stat().st_size / 1e6
-        print(f"{name}: {seconds:.1f} s, {cpu:.1f} s of CPU, {megabytes:.0f} MB of memory, a page of {size:.1f} MB")
+        files = (scratch / "report").rglob("*") if "--out" in options else [out]
+        cpu, size = (_cpu_of_children() - before) / arguments.repeats, sum(path.stat().st_size for path in files) / 1e6
+        print(f"{name}: {seconds:.1f} s, {cpu:.1f} s of CPU, {megabytes:.0f} MB of memory, {size:.1f} MB written")
 
 
 def _cpu_of_children() -> float:

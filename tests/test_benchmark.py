@@ -52,7 +52,7 @@ def test_times_both_pages_of_the_report(tmp_path):
     command = [sys.executable, SCRIPT.with_name("report.py"), *options]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert result.returncode == 0, result.stderr
-    sizes = re.findall(r"a (?:lake|graph) of .* a page of ([\d.]+) MB", result.stdout)
+    sizes = re.findall(r"a (?:lake|graph) of .* ([\d.]+) MB written", result.stdout)
     assert [float(size) < 10 for size in sizes] == [True, True]
 
 

@@ -59,8 +59,11 @@ class Place:
             )
 
     def in_lake(self, name: str, question: Question) -> FoundGraph:
-        state = LakeState.of_one_moment(lake_to_read(self.lake, self.snapshot))
-        return GraphIndex.of(state, question).find(name, self.collection, self.split)
+        return GraphIndex.of(self.state(), question).find(name, self.collection, self.split)
+
+    def state(self) -> LakeState:
+        """Return the state of the lake or of its snapshot. Raises GraphlakeError if there is none."""
+        return LakeState.of_one_moment(lake_to_read(self.lake, self.snapshot))
 
     def state_if_any(self) -> LakeState | None:
         """Return the live lake's state, or None if there is no lake."""

@@ -41,10 +41,6 @@ def print_table(header: Sequence[str], rows: Rows, *, num_texts: int = 1, briefe
         click.echo(f"and {len(rows) - len(shown):,} more")
 
 
-def share_of(part: int, whole: int) -> str:
-    return f"{part / max(whole, 1):.1%}"
-
-
 def _cut(text: str, width: int) -> str:
     """Cut out the middle, since both ends of a name tell it apart."""
     start = (width - 1) // 3

@@ -10,7 +10,7 @@ import click
 from graphlake.cli.verbose import add_verbose_option, verbose_option
 from graphlake.errors import GraphlakeError
 from graphlake.util.process import KEEP_FREED_ARROW_MEMORY, collect_garbage_rarely
-from graphlake.util.text import printable
+from graphlake.util.text import printable_lines
 
 _log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Commands(click.Group):
             raise click.ClickException(f"A file ended too early ({error}). --verbose shows where.") from error
         except (GraphlakeError, OSError) as error:
             _log.debug("The command failed.", exc_info=True)
-            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+            raise click.ClickException(printable_lines(str(error))) from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

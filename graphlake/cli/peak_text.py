@@ -1,8 +1,10 @@
 """How `graphlake memory` prints a peak for people."""
 
-from graphlake.cli.layout import print_sentences, print_table, share_of
+from graphlake.cli.layout import print_sentences, print_table
 from graphlake.ir.short_paths import ShortPaths
 from graphlake.tables.peak import Culprit, HeldBuffer, Peak
+from graphlake.tables.peak_notes import notes_on_buffers
+from graphlake.util.text import counted, share_of
 
 _KINDS = {"scheduled": "as scheduled", "estimate": "an estimate before fusion and padding"}
 
@@ -20,14 +22,13 @@ def print_peak(peak: Peak, notes: list[str], short: ShortPaths) -> None:
 
 
 def _summary(peak: Peak, notes: list[str], short: ShortPaths) -> list[str]:
+    if not peak.is_known:
+        return [f"The peak is unknown, because so are the sizes of {counted(peak.num_unsized_buffers, 'buffer')}."]
     lines = [f"The peak is {peak.peak_bytes:,} bytes, {_KINDS[peak.kind]}."]
     if running := peak.running:
         source = f" at {short(running.source)}" if running.source else ""
         lines.append(f"It comes at command {peak.peak_command} of {peak.num_commands}: {_name(running)}{source}.")
-    lines += notes
-    if (held := sum(share.bytes for share in peak.totals)) != peak.peak_bytes:
-        lines.append(f"The buffers below add up to {held:,} bytes: some are compressed, or freed and allocated again.")
-    return lines
+    return [*lines, *notes, *notes_on_buffers(peak)]
 
 
 def _buffer_row(buffer: HeldBuffer, peak: Peak, short: ShortPaths) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphlake.lake.parquet import ShardReader
 from graphlake.lake.schema import Table
-from graphlake.util.columns import numbers
+from graphlake.util.columns import label_positions, numbers
 
 _BINS, _MOST_BARS = 8, 15
 
@@ -21,16 +21,35 @@ class Plot(NamedTuple):
     name: str
     title: str
     bars: Callable[[ShardReader], Mapping[str, int]]
-    """Given all of a collection's rows, it returns the height of each bar by its label."""
+    """Given all of a collection's rows, it returns the height of each bar by its label. It may have none."""
+    is_in_report: bool = True
+    """False for a plot that only helps on its table's own page in Dagster."""
 
 
-def histogram_of(table: str, column: str, name: str, title: str, show: Callable[[float], str] | None = None) -> Plot:
-    """Plot a column's positive values, in bins of equal ratio. `show` names their edges."""
+def histogram_of(
+    table: Table,
+    column: str,
+    name: str,
+    title: str,
+    show: Callable[[float], str] | None = None,
+    only: tuple[str, str] | None = None,
+) -> Plot:
+    """Plot a column's positive values, in bins of equal ratio.
 
-    def bars(rows: ShardReader) -> dict[str, int]:
-        values = numbers(rows.read(Table(table, "", (), ()), [column]).drop_null(), column)
+    Args:
+        table: The table.
+        column: Its column of numbers.
+        name: The plot's name in Dagster's metadata.
+        title: Its heading.
+        show: Writes the edge of a bin.
+        only: Another column, and the text that it has in the rows that count.
+    """
+
+    def bars(reader: ShardReader) -> dict[str, int]:
+        rows = reader.read(table, [column, only[0]] if only else [column]).drop_null()
+        values = numbers(rows.filter(label_positions(rows, only[0], only[1:]) == 0) if only else rows, column)
         if not len(values := values[values > 0]):
-            return {"none": 0}
+            return {}
         is_whole = values.dtype.kind == "i"
         edges = np.unique(np.geomspace(values.min(), values.max(), _BINS + 1).round(0 if is_whole else 2))
         counts = np.bincount(np.searchsorted(edges[1:-1], values, side="right"), minlength=len(edges) - 1)
@@ -40,7 +59,7 @@ def histogram_of(table: str, column: str, name: str, title: str, show: Callable[
             bins[label] += int(count)  # Close edges may be shown alike.
         return bins
 
-    return Plot(table, name, title, bars)
+    return Plot(table.name, name, title, bars)
 
 
 def commonest_of(table: Table, column: str, name: str, title: str) -> Plot:
@@ -59,4 +78,4 @@ def commonest_of(table: Table, column: str, name: str, title: str) -> Plot:
 
 def largest(bars: Mapping[str, int]) -> dict[str, int]:
     """Keep the tallest bars that fit in a chart."""
-    return dict(sorted(bars.items(), key=lambda bar: (-bar[1], bar[0]))[:_MOST_BARS]) or {"none": 0}
+    return dict(sorted(bars.items(), key=lambda bar: (-bar[1], bar[0]))[:_MOST_BARS])

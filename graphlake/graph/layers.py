@@ -12,6 +12,7 @@ from graphlake.graph.depth import depths
 from graphlake.graph.order import topological_order
 
 _SWEEPS = 4
+_WIDEST_ROW, _ROOM_OF_AN_EDGE = 1400, 6.0
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,13 @@ class Layers:
 
 def layers_of(widths: Sequence[float], edges: Sequence[tuple[int, int]], gap: float) -> Layers:
     """Edges run from an upper node to a lower one."""
-    row = _rows(len(widths), edges)
+    row = _with_long_rows_split(_rows(len(widths), edges), [width + gap for width in widths])
     routes = []
     for upper, lower in edges:
         passed = range(row[upper] + 1, row[lower])
         routes.append([upper, *range(len(row), len(row) + len(passed)), lower])
         row += passed
-    room = [width + gap for width in (*widths, *[0] * (len(row) - len(widths)))]
+    room = [width + gap for width in widths] + [_ROOM_OF_AN_EDGE] * (len(row) - len(widths))
     above: list[list[int]] = [[] for _ in row]
     below: list[list[int]] = [[] for _ in row]
     for upper, lower in itertools.chain.from_iterable(map(itertools.pairwise, routes)):
@@ -64,6 +65,17 @@ def _rows(num_nodes: int, edges: Sequence[tuple[int, int]]) -> list[int]:
     return [int(number) for number in row]
 
 
+def _with_long_rows_split(row: list[int], room: list[float]) -> list[int]:
+    """Spread a row that is too wide for a screen over several. No edge joins two nodes of one row."""
+    new_row, number, filled, last = list(row), -1, 0.0, -1
+    for node in sorted(range(len(row)), key=row.__getitem__):
+        if row[node] != last or filled + room[node] > _WIDEST_ROW:
+            number, filled, last = number + 1, 0, row[node]
+        new_row[node] = number
+        filled += room[node]
+    return new_row
+
+
 def _arrange(places: list[int], wanted: dict[int, float], room: list[float], x: list[float]) -> None:
     """Put the places of a row as near to where they are wanted as their room allows."""
     places.sort(key=wanted.__getitem__)
@@ -72,5 +84,13 @@ def _arrange(places: list[int], wanted: dict[int, float], room: list[float], x: 
         x[place] = max(wanted[place], edge + room[place] / 2)
         edge = x[place] + room[place] / 2
     drift = fmean(x[place] - wanted[place] for place in places)
+    # Rows that follow their neighbours would wander sideways, so each is pushed back into the width that it needs.
+    half = max(_WIDEST_ROW, sum(room[place] for place in places)) / 2
+    edge = -half
     for place in places:
-        x[place] -= drift
+        x[place] = max(x[place] - drift, edge + room[place] / 2)
+        edge = x[place] + room[place] / 2
+    edge = half
+    for place in reversed(places):
+        x[place] = min(x[place], edge - room[place] / 2)
+        edge = x[place] - room[place] / 2

@@ -44,6 +44,11 @@ class ShardReader(ExitStack):
     def num_rows(self, table: Table) -> int:
         return sum(self._file(table, path).metadata.num_rows for path in self._paths.get(table.name, ()))
 
+    def splits(self, table: Table) -> Iterator[str]:
+        """Yield the split of each of a table's rows, which only their files' folders say."""
+        for path in self._paths.get(table.name, ()):
+            yield from [path.split("/")[-2].removeprefix("split=")] * self._file(table, path).metadata.num_rows
+
     def read(self, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
         """Return all of a table's rows, with the given columns or else with all that it declares."""
         columns = table.schema.names if columns is None else columns

@@ -176,7 +176,7 @@ NNET3 = Format(
     totals={"nodes": (NNET3_NODES,), "removed": (NNET3_REMOVED_NODES,), "edges": (NNET3_EDGES,)},
     example=(NNET3_NODES, "graph_id"),
     plots=(
-        histogram_of(NNET3_GRAPHS.name, "num_nodes", "graph_sizes", "Graphs by number of nodes"),
+        histogram_of(NNET3_GRAPHS, "num_nodes", "graph_sizes", "Graphs by number of nodes"),
         commonest_of(NNET3_NODES, "component_type", "component_mix", "Nodes of the commonest components"),
     ),
     implied_tables=(_implied_graph_tables, implied_memory_tables),

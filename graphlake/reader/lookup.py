@@ -3,7 +3,7 @@
 import difflib
 import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from graphlake.errors import GraphlakeError
@@ -55,10 +55,13 @@ class GraphIndex:
     def find(self, name: str, collection: str | None, split: str | None) -> FoundGraph:
         """Find the graph that a user names. Raises GraphlakeError, with the candidates, unless exactly one fits."""
         key = self._the_one(name, collection, split)
+        return replace(self.at(key), origin=self._origin_of(key, key.graph_id if name == str(key) else name))
+
+    def at(self, key: GraphKey) -> FoundGraph:
+        """Return the graph with a key, without looking at its source file."""
         shown, holds = f"{key.graph_id} ({key.collection}, {key.split})", self.state.holds(key.collection)
         opener = partial(self.shards[key].open, by_size=True)
-        origin = self._origin_of(key, key.graph_id if name == str(key) else name)
-        return FoundGraph(key, shown, origin, holds, opener, self.state)
+        return FoundGraph(key, shown, GraphOrigin(None, None, []), holds, opener, self.state)
 
     def _the_one(self, name: str, collection: str | None, split: str | None) -> GraphKey:
         keys, named = list(self.shards), self._named(name)

@@ -9,7 +9,7 @@ import numpy as np
 from graphlake.graph.drawing import Arrow, Box, Drawing, Look
 from graphlake.ir.computations import memberships
 from graphlake.ir.explanation import PrunedGraph
-from graphlake.util.arrays import Ints
+from graphlake.util.arrays import Ints, Mask
 from graphlake.util.text import counted
 
 _MOST_SIBLINGS, _MOST_BOXES = 3, 150
@@ -66,7 +66,7 @@ def computations_of(graph: PrunedGraph) -> list[Computation]:
 
 
 def call_drawing(graph: PrunedGraph, computations: list[Computation]) -> Drawing:
-    groups = _grouped(computations, large=_LARGE_SHARE * graph.program.num_nodes)
+    groups = _grouped(computations, graph.kept, large=_LARGE_SHARE * graph.program.num_nodes)
     drawn = groups[:_MOST_BOXES]
     box_of = {member: box for box, group in enumerate(drawn) for member in group}
     calls = {(box_of[caller], box) for member, box in box_of.items() for caller in computations[member].callers}
@@ -78,8 +78,11 @@ def call_drawing(graph: PrunedGraph, computations: list[Computation]) -> Drawing
     )
 
 
-def _grouped(computations: list[Computation], large: float) -> list[list[int]]:
-    """From the top down. Many small ones share a group if the same operations call them from the same groups."""
+def _grouped(computations: list[Computation], kept: Mask, large: float) -> list[list[int]]:
+    """Group the computations from the top down.
+
+    Many small ones share a group if the same operations call them from the same groups, and all or none are dead.
+    """
     depths: list[int] = []
     levels = defaultdict(list)
     for number, computation in enumerate(computations):
@@ -91,7 +94,7 @@ def _grouped(computations: list[Computation], large: float) -> list[list[int]]:
         siblings = defaultdict(list)
         for number in level:
             each = computations[number]
-            kin = frozenset(group_of[caller] for caller in each.callers), each.called_by
+            kin = frozenset(group_of[caller] for caller in each.callers), each.called_by, kept[each.nodes].any()
             siblings[number if len(each.nodes) >= large else kin].append(number)
         for alike in siblings.values():
             for group in [alike] if len(alike) > _MOST_SIBLINGS else [[number] for number in alike]:
@@ -106,8 +109,8 @@ def _box(graph: PrunedGraph, box: int, group: list[Computation]) -> Box:
     lines = (
         group[0].name if len(group) == 1 else counted(len(group), "computation"),
         group[0].called_by and f"called by {group[0].called_by}",
-        counted(len(nodes), "node") + f", {removed:,} removed" * bool(removed),
-        counted(slots, "slot") * bool(slots),
+        counted(len(nodes), "node") + (f", {removed:,} removed" if removed else ""),
+        counted(slots, "slot") if slots else "",
     )
     look = Look.REMOVED if removed == len(nodes) else Look.FOCUS if slots else Look.PLAIN
     return Box(box, tuple(filter(None, lines)), look)

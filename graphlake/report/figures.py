@@ -100,7 +100,7 @@ def changes(rows: Mapping[str, Sequence[tuple[str, float]]], x_title: str) -> Fi
         "hoverinfo": "text",
     }
     layout = {
-        "height": 60 + _ROW * len(rows),
+        "height": 80 + _ROW * max(len(rows), 3),
         "xaxis": _axis(x_title) | {"tickformat": "+~%", "nticks": 4, "zeroline": True, "zerolinecolor": _GREY},
         "yaxis": _rows_named(list(rows)),
     }

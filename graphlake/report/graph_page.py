@@ -7,6 +7,7 @@ from graphlake.engine.registry import Registry
 from graphlake.hlo.collections import config_kind
 from graphlake.ir.assumed_sizes import sentences_on
 from graphlake.ir.buffers import GRAPH_MEMORY, MEMORY_TABLES
+from graphlake.ir.costs import COSTS, GRAPH_COSTS
 from graphlake.ir.pruned_tables import REMOVED_NODES
 from graphlake.ir.shard_graphs import rows_of
 from graphlake.ir.tables import GRAPHS
@@ -16,19 +17,26 @@ from graphlake.nnet3.tables import NNET3_GRAPHS, NNET3_NODES, NNET3_REMOVED_NODE
 from graphlake.reader.found import FoundGraph, Question
 from graphlake.reader.programs import PRUNED_GRAPH_TABLES, pruned_graph
 from graphlake.report.config_sections import CONFIG_TABLES, config_sections
+from graphlake.report.cost_section import cost_section
 from graphlake.report.lake_page import subtitle_of
 from graphlake.report.memory_section import memory_section
 from graphlake.report.page import Page, Section, Sheet, Unit
 from graphlake.report.program_sections import program_sections
-from graphlake.tables.peak import peak_in
-from graphlake.tables.peak_notes import notes_on
-from graphlake.util.text import byte_size
+from graphlake.tables.quality import GRAPH_QUALITY, quality_warnings
 
 
 def page_question(registry: Registry) -> Question:
     """Say what the page of a graph reads. Any format's graph has a page."""
     listings = list({each.graphs.name: each.graphs for each in registry.formats}.values())
-    tables = (*PRUNED_GRAPH_TABLES, *CONFIG_TABLES, *MEMORY_TABLES, NNET3_NODES, NNET3_REMOVED_NODES)
+    tables = (
+        *PRUNED_GRAPH_TABLES,
+        *CONFIG_TABLES,
+        *MEMORY_TABLES,
+        COSTS,
+        GRAPH_COSTS,
+        NNET3_NODES,
+        NNET3_REMOVED_NODES,
+    )
     return Question("graph", listings, tables)
 
 
@@ -37,6 +45,8 @@ def graph_page(found: FoundGraph) -> Page:
     (collection, split, graph_id), holds = found.key, found.holds
     summary = Section(graph_id)
     summary.warnings += sentences_on(found.assumed_sizes)
+    if found.state and not found.state.lags(collection, GRAPH_QUALITY.name):
+        summary.warnings += quality_warnings(found.state, collection).get((split, graph_id), [])
     sections: list[Section] = []
     with found.open() as reader:
         if reader.num_rows(GRAPHS):
@@ -45,13 +55,15 @@ def graph_page(found: FoundGraph) -> Page:
             sections += program_sections(graph, summary)
             if kind := config_kind(holds):
                 sections += config_sections(reader, graph_id, graph, kind, summary)
+            # A lake from before there were costs has none until its next run.
+            if rows_of(reader, GRAPH_COSTS, graph_id).num_rows:
+                found.require_current(GRAPH_COSTS)
+                sections.append(cost_section(reader, graph_id, summary))
         elif reader.num_rows(NNET3_GRAPHS):
             found.require_current(NNET3_REMOVED_NODES, GRAPH_MEMORY)
             sections += _network_sections(reader, graph_id, summary)
         if rows_of(reader, GRAPH_MEMORY, graph_id).num_rows:
-            peak = peak_in(reader, graph_id)
-            summary.facts["Peak memory"] = byte_size(peak.peak_bytes)
-            sections.append(memory_section(reader, graph_id, peak, notes_on(peak, holds)))
+            sections.append(memory_section(reader, graph_id, holds, summary))
     place = [collection] if split == NO_SPLIT else [collection, split]
     return Page(subtitle_of(found.state, *place) if found.state else "Read from its file", summary, sections)
 

@@ -7,9 +7,11 @@ import numpy as np
 from graphlake.engine.plots import largest
 from graphlake.ir.explanation import PrunedGraph
 from graphlake.report import figures
-from graphlake.report.computations import call_drawing, computations_of
-from graphlake.report.node_drawings import MOST_DRAWN, computation_drawings
+from graphlake.report.computations import Computation, call_drawing, computations_of
+from graphlake.report.node_drawings import MOST_DRAWN, computation_drawings, removed_drawings
 from graphlake.report.page import Canvas, Cell, Chart, Section, Sheet, Unit
+
+_MOST_REMOVED = 5000
 
 
 def program_sections(graph: PrunedGraph, summary: Section) -> list[Section]:
@@ -20,13 +22,42 @@ def program_sections(graph: PrunedGraph, summary: Section) -> list[Section]:
         "Edges": len(graph.program.consumer),
     }
     summary.facts |= {caption: f"{count:,}" for caption, count in counts.items()}
-    summary.warnings += graph.caveats
+    # The quality checks may have said so already.
+    if not any(doubt in warning for doubt in graph.program.doubts.values() for warning in summary.warnings):
+        summary.warnings += graph.caveats
     summary.charts.append(Chart("Nodes of the commonest opcodes", figures.bars(largest(Counter(graph.operations)))))
-    return [_computations_section(graph)]
+    computations = computations_of(graph)
+    sections = [_computations_section(graph, computations)]
+    return sections if graph.kept.all() else [_removed_section(graph, computations), *sections]
 
 
-def _computations_section(graph: PrunedGraph) -> Section:
-    section, computations = Section("Computations"), computations_of(graph)
+def _removed_section(graph: PrunedGraph, computations: list[Computation]) -> Section:
+    removed, is_input = np.flatnonzero(~graph.kept), graph.program.nodes_with("input")
+    computation_of = {node: each.name for each in computations for node in each.nodes[~graph.kept[each.nodes]].tolist()}
+    units: dict[str, Unit] = {"Name": "text", "Node": "id", "Operation": "text", "Computation": "text"}
+    units |= {"Source": "text", "Reason": "text"}
+    rows: list[list[Cell]] = [
+        [
+            graph.labels[node].name if graph.labels else None,
+            node,
+            graph.operations[node],
+            computation_of[node],
+            graph.source_of(node) if graph.labels else None,
+            "unused input" if is_input[node] else "unreachable",
+        ]
+        for node in removed[:_MOST_REMOVED].tolist()
+    ]
+    note = f"These are the first {len(rows):,} of {len(removed):,}." if len(rows) < len(removed) else ""
+    return Section(
+        "Removed by pruning",
+        notes=["No output, side effect or configurable node needs these nodes."],
+        canvases=[Canvas("Removed nodes, and the kept ones that they take", removed_drawings(graph, computations))],
+        sheets=[Sheet("Removed nodes", units, rows, note)],
+    )
+
+
+def _computations_section(graph: PrunedGraph, computations: list[Computation]) -> Section:
+    section = Section("Computations")
     if len(computations) > 1:
         note = "Arrows lead to what is called. Small computations that are called alike share a box."
         section.canvases.append(Canvas("Calls", [call_drawing(graph, computations)], note))

@@ -1,6 +1,8 @@
 """How the layout of each slot bears on a graph's runtime."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from math import expm1
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from graphlake.util.arrays import Floats, Ints, Mask
 from graphlake.util.columns import matrix, numbers, rows_of_graphs
 
 _OPERANDS = ("output", "input", "kernel")
+_CHANCE, _LEAST_EXPLAINED = 0.05, 0.01
 
 
 class MeasuredChoice(NamedTuple):
@@ -39,15 +42,25 @@ class SlotEffects:
     gives to so many choices: the adjusted R². It may be negative."""
 
     @property
-    def ranking(self) -> list[int]:
-        """The slots, from the one that matters most."""
-        slots: list[int] = np.argsort(-self.explained, kind="stable").tolist()
-        return slots
+    def that_matter(self) -> list[list[int]]:
+        """The slots that explain more than chance would, best first. Those that always change together share a list."""
+        ranked = [slot for slot in np.argsort(-self.explained, kind="stable").tolist() if self._matters[slot]]
+        return [list(tied) for _, tied in groupby(ranked, self.explained.item)]
 
-    @property
-    def is_varied(self) -> Mask:
-        """Of each slot, whether several of its choices were measured."""
-        return np.bincount(self.slot, self.num_measured > 0) > 1
+    @cached_property
+    def _matters(self) -> Mask:
+        """Test all slots at once, so that with random runtimes only about one graph in twenty has one that passes.
+
+        By chance, the statistic of the likelihood ratio is about a χ² variable less its mean. The limit is the bound of
+        Laurent and Massart on that variable's tail.
+        """
+        freedom = (np.bincount(self.slot, self.num_measured > 0) - 1).clip(0)
+        num_configs = np.bincount(self.slot, self.num_measured)
+        surprise = np.log(max(1, int(np.count_nonzero(freedom))) / _CHANCE)
+        statistic = -np.log((1 - self.explained).clip(1e-12)) * (num_configs - 1 - freedom)
+        is_real = statistic > 2 * np.sqrt(freedom * surprise) + 2 * surprise
+        matters: Mask = is_real & (self.explained >= _LEAST_EXPLAINED)
+        return matters
 
     def choices_of(self, slot: int) -> list[MeasuredChoice]:
         """Fastest first."""

@@ -141,7 +141,7 @@ STEP_COSTS = Stage(
         Check(GRAPH_COSTS, "totals_agree", "Each figure of a step is the sum over its instructions.", _wrong_totals),
     ),
     plots=(
-        histogram_of(GRAPH_COSTS.name, "flops", "flops", "Programs by FLOPs of a step", partial(in_units, unit="FLOP")),
+        histogram_of(GRAPH_COSTS, "flops", "flops", "Programs by FLOPs of a step", partial(in_units, unit="FLOP")),
         Plot(COSTS.name, "transfers", "Bytes of collectives and copies in a step of each program", _transferred_bytes),
     ),
 )

@@ -146,7 +146,7 @@ FOLDING = Stage(
     name="folds",
     description="Folds that keep each model's graphs together.",
     group="training",
-    plots=(Plot(FOLDS.name, "fold_sizes", "Graphs in each fold", _fold_sizes),),
+    plots=(Plot(FOLDS.name, "fold_sizes", "Graphs in each fold", _fold_sizes, is_in_report=False),),
     version=2,
     reads=(GRAPH_PROFILES,),
     writes=(FOLDS,),

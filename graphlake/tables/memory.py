@@ -39,5 +39,10 @@ MEMORY = Stage(
     writes=MEMORY_TABLES,
     execute=_execute,
     checks=MEMORY_CHECKS,
-    plots=(histogram_of(GRAPH_MEMORY.name, "peak_bytes", "peak_bytes", "Graphs by peak memory", byte_size),),
+    plots=tuple(
+        histogram_of(
+            GRAPH_MEMORY, "peak_bytes", f"{word}_peaks", f"Graphs by {word} peak memory", byte_size, ("kind", kind)
+        )
+        for kind, word in (("scheduled", "scheduled"), ("estimate", "estimated"))
+    ),
 )

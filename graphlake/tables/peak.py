@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -111,9 +112,23 @@ class Peak:
     totals: list[Share]
 
     @property
+    def is_known(self) -> bool:
+        return is_peak_known(self.peak_bytes, self.num_unsized_buffers)
+
+    @cached_property
+    def held_bytes(self) -> int:
+        """The sum of its buffers. In a Kaldi computation, that can be more than the peak."""
+        return sum(buffer.bytes or 0 for buffer in self.buffers)
+
+    @property
     def padding_bytes(self) -> int:
         """The part of the peak that is padding."""
         return sum(buffer.padding_bytes for buffer in self.buffers)
+
+
+def is_peak_known(peak_bytes: int, num_unsized_buffers: int) -> bool:
+    """A peak counts only buffers of known size. If those add up to nothing, it says nothing of the others."""
+    return bool(peak_bytes or not num_unsized_buffers)
 
 
 def peak_in(reader: ShardReader, graph_id: str, by: Grouping = "line") -> Peak:
@@ -150,7 +165,7 @@ class _StoredMemory:
             other_spaces=[self._peak_in(space) for space in np.setdiff1d(self._spaces, [MAIN_MEMORY]).tolist()],
             running=None if command is None else self._culprit(summary["peak_node_id"], command),
             buffers=sorted(buffers, key=lambda buffer: -(buffer.bytes or 0)),
-            totals=_totals(buffers, by),
+            totals=totals_of(buffers, by),
         )
 
     def _peak_in(self, space: int) -> SpacePeak:
@@ -213,7 +228,8 @@ class _StoredMemory:
         return Culprit(node, None, *(self._commands[name][command].as_py() for name in ("operation", "component")))
 
 
-def _totals(buffers: list[HeldBuffer], by: Grouping) -> list[Share]:
+def totals_of(buffers: list[HeldBuffer], by: Grouping) -> list[Share]:
+    """Add buffers up by source line, module or role, largest first."""
     sizes = defaultdict(list)
     for buffer in buffers:
         sizes[buffer.label(by)].append(buffer.bytes or 0)

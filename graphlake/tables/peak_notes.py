@@ -18,6 +18,15 @@ def notes_on(peak: Peak, holds: Collection[str]) -> list[str]:
     return notes
 
 
+def notes_on_buffers(peak: Peak) -> list[str]:
+    """Return a sentence if the buffers that are alive at the peak do not add up to it."""
+    if peak.held_bytes == peak.peak_bytes:
+        return []
+    return [
+        f"The buffers below add up to {peak.held_bytes:,} bytes: some are compressed, or freed and allocated again."
+    ]
+
+
 def _on_devices(peak: Peak) -> Iterator[str]:
     if peak.num_devices is None:
         if peak.kind == "scheduled" and peak.constant_bytes is not None:

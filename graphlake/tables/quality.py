@@ -1,5 +1,6 @@
 """What to know about each graph before training on it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +17,7 @@ from graphlake.ir.tables import GRAPH_ID
 from graphlake.lake.parquet import ShardReader, columns_of
 from graphlake.lake.schema import Column, Table, list_of
 from graphlake.lake.splits import SPLITS
+from graphlake.lake.state import LakeState
 from graphlake.tables.opcodes import OPCODE_STATS
 from graphlake.tables.profiles import GRAPH_PROFILES, NOISE_RATIO, STRUCTURE, structures_in
 from graphlake.tables.runtimes import RUNTIME_STATS
@@ -58,7 +60,14 @@ GRAPH_QUALITY = Table(
     ),
 )
 
-FLAGS = tuple(column.name for column in GRAPH_QUALITY.columns if column.type == pa.bool_())
+_FLAG_LABELS = {
+    "has_one_config": "Only one distinct config",
+    "has_many_duplicates": "Many repeated configs",
+    "is_noisy": "Noisy runtimes",
+    "is_in_other_splits": "Also in another split",
+    "has_drifted": "Unlike the train split",
+    "has_unsound_structure": "Not safe to prune",
+}
 
 _TRAIN = SPLITS[0]
 
@@ -137,8 +146,8 @@ def _doubted(shard: ShardReader) -> Iterator[str]:
 
 def _flag_counts(shard: ShardReader) -> dict[str, int]:
     """A flag that the rows are too old to have is unknown, and gets no bar."""
-    rows = shard.read(GRAPH_QUALITY, FLAGS)
-    return {flag: int(numbers(rows, flag).sum()) for flag in FLAGS if not rows[flag].null_count}
+    rows = shard.read(GRAPH_QUALITY, list(_FLAG_LABELS))
+    return {label: int(numbers(rows, flag).sum()) for flag, label in _FLAG_LABELS.items() if not rows[flag].null_count}
 
 
 def _warning(name: str, description: str, flag: str, detail: str, message: str) -> Check:
@@ -150,7 +159,7 @@ QUALITY = Stage(
     name="quality",
     description="Graphs that may mislead training or validation. Each kind of finding is a warning.",
     group="training",
-    plots=(Plot(GRAPH_QUALITY.name, "quality_flags", "Graphs with each quality flag", _flag_counts),),
+    plots=(Plot(GRAPH_QUALITY.name, "quality_flags", "Graphs with each warning", _flag_counts),),
     version=2,
     reads=(GRAPH_PROFILES, PRUNED_NODES, RUNTIME_STATS, FEATURE_STATS, OPCODE_STATS),
     writes=(GRAPH_QUALITY,),
@@ -195,3 +204,19 @@ QUALITY = Stage(
         Check(GRAPH_QUALITY, "sound_structure", "Roots and edges can be trusted.", _doubted, blocking=False),
     ),
 )
+
+
+def quality_warnings(state: LakeState, collection: str) -> dict[tuple[str, str], list[str]]:
+    """Return what the checks of `graph_quality` found, as sentences, by each graph's split and id."""
+    warnings = defaultdict(list)
+    manifest = state.manifest_of(collection, GRAPH_QUALITY.name)
+    graphs = {
+        (split, graph_id) for split, graph_id, _ in structures_in(state.manifest_of(collection, GRAPH_PROFILES.name))
+    }
+    for shard in manifest.shards if manifest else []:
+        for finding in (finding for check in QUALITY.checks for finding in shard.findings.get(check.key, [])):
+            # A finding starts with its graph's id, which may itself hold a colon.
+            ends = (match.start() for match in re.finditer(": ", finding))
+            if end := max((end for end in ends if (shard.split, finding[:end]) in graphs), default=0):
+                warnings[shard.split, finding[:end]].append(f"{finding[end + 2].upper()}{finding[end + 3 :]}.")
+    return dict(warnings)

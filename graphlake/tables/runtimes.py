@@ -58,7 +58,10 @@ RUNTIMES = replace(
     plan=per_pool,
     reads=(GRAPHS, TILE_CONFIGS, LAYOUT_CONFIGS),
     also_reads=(),
-    plots=(histogram_of("runtime_stats", "spread", "runtime_spread", "Graphs by slowest ÷ fastest config"),),
 )
 RUNTIME_STATS = RUNTIMES.table
-RUNTIMES = replace(RUNTIMES, carries=carried(RUNTIME_STATS, GRAPHS))
+RUNTIMES = replace(
+    RUNTIMES,
+    carries=carried(RUNTIME_STATS, GRAPHS),
+    plots=(histogram_of(RUNTIME_STATS, "spread", "runtime_spread", "Graphs by slowest ÷ fastest config"),),
+)

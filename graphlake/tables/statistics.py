@@ -1,6 +1,6 @@
 """Statistics for training, and the counts that they are merged from."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -110,14 +110,6 @@ def _counts_disagree(shard: ShardReader) -> Iterator[str]:
             yield f"{feature}: {counts.get(feature, 0)} values were counted, but the graphs have {expected} nodes"
 
 
-def _features_in_use(rows: ShardReader) -> dict[str, int]:
-    nodes: Counter[str] = Counter()
-    for row in rows.read(FEATURE_STATS, ["feature_set", "feature", "count", "zero_share"]).to_pylist():
-        if row["feature_set"] == NODES.name and row["zero_share"] < 1:
-            nodes[row["feature"]] += round(row["count"] * (1 - row["zero_share"]))
-    return largest(nodes)
-
-
 def feature_shifts(rows: ShardReader, feature_set: str) -> dict[str, float]:
     """Of the features whose splits differ: the widest gap in `log_mean` ÷ the largest `log_std`."""
     stats = rows.read(FEATURE_STATS, ["feature_set", "feature", "log_mean", "log_std"])
@@ -153,15 +145,10 @@ STATISTICS = Stage(
         OPCODE_MIX,
         Plot(
             FEATURE_STATS.name,
-            "features_in_use",
-            "Nodes in which a feature is not 0, for the commonest",
-            _features_in_use,
-        ),
-        Plot(
-            FEATURE_STATS.name,
             "feature_shifts",
             "Shift between splits, in % of a standard deviation",
             _shifted_features,
+            is_in_report=False,  # The report compares the splits in more detail.
         ),
     ),
     carries=CARRIED_OPCODES,

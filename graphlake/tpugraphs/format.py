@@ -1,10 +1,11 @@
 """The TpuGraphs format: `.npz` files into tables."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
 from graphlake.engine.format import FileReader, Format
-from graphlake.engine.plots import Plot, histogram_of
+from graphlake.engine.plots import Plot, histogram_of, largest
 from graphlake.engine.stage import Task
 from graphlake.hlo.checks import CONFIG_CHECKS, GRAPH_CHECKS, implied_graph_tables
 from graphlake.hlo.collections import CONFIGS, FEATURES, TPU_COLLECTIONS
@@ -19,6 +20,7 @@ from graphlake.sources.catalog import SourceFile
 from graphlake.tpugraphs.finding import NpzFinder
 from graphlake.tpugraphs.graph_file import read_graph_file
 from graphlake.tpugraphs.rebuild import RebuiltGraph, rebuild_graphs
+from graphlake.util.columns import texts
 from graphlake.util.digest import digest_of
 
 # Tile files are tiny, and thousands of tiny Parquet files read slowly.
@@ -64,8 +66,14 @@ class NpzReader(FileReader):
 
 
 def _largest_graphs(rows: ShardReader) -> dict[str, int]:
-    largest = rows.read(GRAPHS, ["graph_id", "num_nodes"]).sort_by([("num_nodes", "descending")]).slice(0, 12)
-    return {row["graph_id"]: row["num_nodes"] for row in largest.to_pylist()}
+    """Return the sizes of the largest graphs. An id that several splits have is followed by its split."""
+    graphs = rows.read(GRAPHS, ["graph_id", "num_nodes"])
+    ids, sizes = texts(graphs, "graph_id"), graphs["num_nodes"].to_pylist()
+    counts = Counter(ids)
+    names = [
+        f"{id_} ({split})" if counts[id_] > 1 else id_ for id_, split in zip(ids, rows.splits(GRAPHS), strict=True)
+    ]
+    return largest(dict(zip(names, sizes, strict=True)))
 
 
 TPUGRAPHS = Format(
@@ -84,7 +92,7 @@ TPUGRAPHS = Format(
     checks=GRAPH_CHECKS + CONFIG_CHECKS,
     implied_tables=(implied_graph_tables,),
     plots=(
-        histogram_of(GRAPHS.name, "num_nodes", "graph_sizes", "Graphs by number of nodes"),
+        histogram_of(GRAPHS, "num_nodes", "graph_sizes", "Graphs by number of nodes"),
         Plot(NODES.name, "largest_graphs", "Nodes of the largest graphs", _largest_graphs),
     ),
     totals={

@@ -18,6 +18,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def printable_lines(text: str) -> str:
+    """Do as `printable`, but keep line breaks."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def markdown_text(text: str) -> str:
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", printable(text))
 
@@ -39,6 +44,10 @@ def in_units(count: float, unit: str) -> str:
 
 def byte_size(count: float) -> str:
     return in_units(count, "B")
+
+
+def share_of(part: int, whole: int) -> str:
+    return f"{part / max(whole, 1):.1%}"
 
 
 def listed(items: Sequence[T], most: int, show: Callable[[T], str] = str, *, as_lines: bool = False) -> str:

@@ -111,7 +111,7 @@ def test_the_job_reports_what_is_in_the_tables(materialize, tmp_path):
     assert r"| \*a\* \| \<b\> |" in events["graphs"].metadata["sample"].value
     assert events["removed_nodes"].metadata["removed_by_reason"].value.startswith("![Nodes removed")
     assert events["nodes"].metadata["largest_graphs"].value.startswith("![Nodes of")
-    assert events["feature_stats"].metadata["features_in_use"].value.startswith("![Nodes in which")
+    assert events["feature_stats"].metadata["feature_shifts"].value.startswith("![Shift between")
 
     [failed] = [check for check in result.get_asset_check_evaluations() if not check.passed]
     assert (failed.asset_key.path, failed.severity) == (["rejected_files"], dg.AssetCheckSeverity.WARN)

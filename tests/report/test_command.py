@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shlex
 
 import pytest
 
@@ -25,7 +26,11 @@ def test_bad_options(mixed_lake, tmp_path):
     for options, message in [
         (["--out", pipe], "is not a regular file"),
         (["--split", "train"], "they need --graph"),
-        (["--out", tmp_path], "is a directory"),
+        (["--out", tmp_path], "holds other files than a report"),
+        (["--out", f"{pipe}/"], "is not a folder"),
+        (["--out", f"{tmp_path}/new/", "--graph", "plain"], "--out must be a file"),
+        (["--max-graphs", "3"], "--out must be a folder"),
+        (["--out", f"{mixed_lake}/nodes/pages/"], "which belongs to the lake"),
         (["--snapshot", "paper"], "has no snapshot paper"),
         (["--lake", tmp_path / "absent"], "There is no lake"),
     ]:
@@ -68,7 +73,7 @@ def test_a_snapshot_is_reported_while_the_lake_is_locked(tmp_path, monkeypatch):
 
 
 @pytest.mark.integration
-def test_in_a_browser(mixed_lake, tmp_path):
+def test_in_a_browser(mixed_lake, tmp_path, monkeypatch):
     from playwright.sync_api import expect
 
     for name, options in {"lake": [], "layout": ["--graph", HOSTILE], "program": ["--graph", "xla/program"]}.items():
@@ -95,18 +100,28 @@ def test_in_a_browser(mixed_lake, tmp_path):
         expect(page.locator("#layout-xla-random .ytick", has_text="<img src=x")).to_have_count(1)
         expect(page.get_by_role("cell", name=HOSTILE)).to_have_count(2)
         graphs = page.locator("#tile-xla .sheet").first
-        names = graphs.locator("td:first-child")
+        names = graphs.locator("td[data-heading=Graph]")
         expect(names).to_have_count(12)
         graphs.get_by_role("button", name="Show more").click()
         expect(names).to_have_count(14)
         graphs.get_by_role("button", name="Nodes").click()
         sizes = list(map(int, graphs.locator("[data-heading=Nodes]").all_text_contents()))
         assert sizes == sorted(sizes, reverse=True)
-        graphs.get_by_role("searchbox").fill("train KERNEL13")
-        expect(names).to_have_text(["kernel13"])
+        search, matches = page.get_by_role("searchbox"), page.locator("section td:first-child:visible")
+        search.fill("train KERNEL13")
+        expect(matches).to_have_text(["kernel13"])
+        search.fill("onerror")
+        expect(matches).to_have_count(2)
+        expect(page.locator("h2:visible")).to_have_text(["tile-xla", "layout-xla-random"])
+        page.get_by_role("button", name="Copy command").click()
+        command = shlex.split(page.locator("code").inner_text())
+        assert command[-2:] == ["--graph", f"layout-xla-random/train/{HOSTILE}"]
+        monkeypatch.chdir(mixed_lake.parent)
+        assert graphlake(*command[1:], "--out", tmp_path / "copied.html").exit_code == 0
+        assert (tmp_path / "copied.html").read_text() == (tmp_path / "layout.html").read_text()
 
         visit("program", 360)
-        expect(page.get_by_role("cell", name=f"{MARKUP}:7").first).to_be_visible()
+        expect(page.get_by_role("cell", name=MARKUP).first).to_be_visible()
 
         visit("layout", 1366)
         expect(page.locator("h1")).to_have_text(HOSTILE)
@@ -133,10 +148,43 @@ def test_in_a_browser(mixed_lake, tmp_path):
 
 
 @pytest.mark.integration
+def test_linked_pages(mixed_lake, tmp_path):
+    from playwright.sync_api import expect
+
+    def pages():
+        return {path.name for path in (folder / "graphs").iterdir()}
+
+    folder = tmp_path / "report"
+    assert "pages for 21 of 21 graphs" in graphlake("report", "--lake", mixed_lake, "--out", f"{folder}/").output
+    assert sum(path.stat().st_size > 1e6 for path in folder.rglob("*")) == 1
+    assert not [path for path in folder.rglob("*.html") if str(mixed_lake.parent) in path.read_text()]
+    with browser(tmp_path.as_uri()) as page:
+        faults = []
+        for event in ("pageerror", "console"):
+            page.on(event, lambda fault: faults.append(fault))
+        page.goto((folder / "index.html").as_uri())
+        page.get_by_role("link", name=HOSTILE).click()
+        expect(page.locator("h1")).to_have_text(HOSTILE)
+        expect(page.locator(".plot .trace").first).to_be_attached()
+        page.get_by_role("link", name="Back to the lake").click()
+        expect(page.locator("h1")).to_have_text(mixed_lake.name)
+        assert not faults
+
+    (folder / "graphs/notes.txt").write_text("mine")
+    result = graphlake("report", "--lake", mixed_lake, "--out", folder, "--max-graphs", 4)
+    assert "pages for 4 of 21 graphs" in result.output
+    assert "4 of the 21 graphs have a page" in (folder / "index.html").read_text()
+    assert len(pages()) == 5
+    assert "notes.txt" in pages()
+    assert any(name.startswith("xla_program-") for name in pages()), "each collection has its turn"
+
+
+@pytest.mark.integration
 def test_the_manuals_commands(tmp_path, demo_lake, monkeypatch):
     (tmp_path / "demo-lake").symlink_to(demo_lake)
     monkeypatch.chdir(tmp_path)
     for line in blocks("docs/report.md", "sh")[0].splitlines()[1:]:
-        assert graphlake(*line.split()[1:]).exit_code == 0
+        assert graphlake(*shlex.split(line, comments=True)[1:]).exit_code == 0
     assert "Node features, by split" in (tmp_path / "report.html").read_text()
-    assert "The slots that matter most" in (tmp_path / "alder.html").read_text()
+    assert "Slots that matter" in (tmp_path / "alder.html").read_text()
+    assert (tmp_path / "report/index.html").exists()

@@ -1,16 +1,21 @@
+import json
+import re
+
 import numpy as np
 import pytest
 
 from graphlake import GraphlakeError, Lake
-from graphlake.graph.drawing import Look
+from graphlake.graph.drawing import Look, as_svg
 from graphlake.hlo import rows as hlo_rows
 from graphlake.report import memory_section, node_drawings
 from graphlake.report.page import as_html
 from graphlake.tpugraphs.synthetic import layout_graph
-from tests.lakes import build, save, table
-from tests.reference import needs_reference_data
+from graphlake.xla.drafting import ModuleDraft
+from tests.lakes import build, graphlake, save, table
+from tests.reference import DATA, needs_reference_data
 from tests.report.pages import MARKUP, page_of, records, titled, titles
 from tests.tpugraphs.programs import Node, layout_file
+from tests.xla.modules import VECTOR, written
 
 
 def lake_of(tmp_path, arrays):
@@ -25,7 +30,7 @@ def drawings(page, section, canvas):
 
 def test_the_focus_view_is_the_readers(mixed_lake):
     graph = Lake(mixed_lake).dataset("layout-xla-random", "train", view="focus")["plain"]
-    parts = drawings(page_of(mixed_lake, "plain"), "Slots", "Focus view")
+    parts = drawings(page_of(mixed_lake, "plain"), "Focus view", "All configurable nodes and their neighbours")
     assert {box.id for part in parts for box in part.boxes} == set(graph.node_ids)
     edges = set(map(tuple, graph.node_ids[graph.edge_index].tolist()))
     assert {(arrow.head, arrow.tail) for part in parts for arrow in part.arrows} == edges
@@ -37,7 +42,7 @@ def test_slot_effects_agree_with_the_source(tmp_path, monkeypatch):
     features, runtimes = arrays["node_config_feat"], arrays["config_runtime"]
     runtimes[features[:, 2, 0] == 0] *= 5
     runtimes[::7] = 0
-    section = titled(page_of(lake_of(tmp_path, arrays), "a").sections, "Slots")
+    section = titled(page_of(lake_of(tmp_path, arrays), "a").sections, "Slots that matter")
     listed, logs = records(section.sheets[0]), np.log(runtimes[runtimes > 0])
     assert listed[0]["Slot"] == 2
     assert section.charts[0].figure["layout"]["yaxis"]["ticktext"][0].startswith("slot 2:")
@@ -49,7 +54,7 @@ def test_slot_effects_agree_with_the_source(tmp_path, monkeypatch):
         assert [row["Runtime"] for row in shown] == pytest.approx(np.expm1(np.sort(effects)))
         assert sorted(row["Configs"] for row in shown) == sorted(np.bincount(choice))
         residual = (logs - effects[choice]).var(ddof=len(effects))
-        assert shown[0]["Variance explained"] == pytest.approx(max(0, 1 - residual / logs.var(ddof=1)))
+        assert shown[0]["Variance explained"] == pytest.approx(1 - residual / logs.var(ddof=1))
 
 
 def test_without_runtimes_nothing_is_ranked(tmp_path):
@@ -57,7 +62,25 @@ def test_without_runtimes_nothing_is_ranked(tmp_path):
     arrays["config_runtime"][:] = 0
     page = page_of(lake_of(tmp_path, arrays), "a")
     assert "Runtimes" not in titles(page.summary.charts)
-    assert not titled(page.sections, "Slots").charts
+    assert "Slots that matter" not in titles(page.sections)
+
+
+def test_only_the_slots_that_explain_something_matter_and_all_parts_show_the_same(tmp_path):
+    arrays, rng = layout_graph(0, 400), np.random.default_rng(0)
+    features = arrays["node_config_feat"]
+    arrays["config_runtime"] = runtimes = rng.integers(10**6, 2 * 10**6, 400)
+    section = titled(page_of(lake_of(tmp_path, arrays), "a").sections, "Slots that matter")
+    assert "No slot's layout explains" in section.notes[0]
+    assert section.charts == section.canvases == section.sheets == []
+
+    features[:, 4] = features[:, 1]
+    runtimes[(features[:, 1] == features[0, 1]).all(axis=1)] *= 9
+    runtimes[(features[:, 3] == features[0, 3]).all(axis=1)] *= 3
+    section = titled(page_of(lake_of(tmp_path, arrays), "a").sections, "Slots that matter")
+    plotted = [label.partition(":")[0] for label in section.charts[0].figure["layout"]["yaxis"]["ticktext"]]
+    listed = dict.fromkeys((row["Slot"], row["Changes with slots"]) for row in records(section.sheets[0]))
+    assert plotted == titles(section.canvases[0].drawings) == ["slot 1", "slot 3"]
+    assert list(listed) == [(1, "4"), (3, "")]
 
 
 def test_a_tile_graph_among_the_others_of_its_shard(mixed_lake, mixed_source):
@@ -66,7 +89,8 @@ def test_a_tile_graph_among_the_others_of_its_shard(mixed_lake, mixed_source):
         costs = np.sort(source["config_runtime"] / source["config_runtime_normalizers"])
         assert titled(page.summary.charts, "Runtimes").figure["data"][0]["y"] == pytest.approx(costs)
         assert page.summary.facts["Nodes"] == str(len(source["node_opcode"]))
-        assert titles(page.sections) == ["Computations", "Memory"]
+        removed = ["Removed by pruning"] if page.summary.facts["Removed by pruning"] != "0" else []
+        assert titles(page.sections) == [*removed, "Computations", "Memory"]
 
 
 def test_a_program_has_names_and_source_lines(mixed_lake):
@@ -75,7 +99,72 @@ def test_a_program_has_names_and_source_lines(mixed_lake):
     assert [box.lines for box in calls.boxes] == [("main", "5 nodes"), ("called", "called by call", "2 nodes")]
     assert [(arrow.tail, arrow.head) for arrow in calls.arrows] == [(0, 1)]
     totals = titled(titled(page.sections, "Memory").sheets, "The peak, by source line")
-    assert [f"{MARKUP}:7", 1, 400] in [row[:3] for row in totals.rows]
+    assert [f"{MARKUP.rpartition('/')[2]}:7", 1, 400] in [row[:3] for row in totals.rows]
+
+
+@needs_reference_data
+def test_a_programs_costs_and_its_memory_by_module_and_role_are_those_of_the_commands(tmp_path):
+    build(path := DATA / "flax/flax_step/optimized.pb", lake := tmp_path / "lake")
+    page = page_of(lake, "flax_step/optimized")
+    for command, section, title, figure, column in [
+        ("cost", "Costs", "A step, by module", "flops", "FLOPs"),
+        ("memory", "Memory", "The peak, by module", "bytes", "Size"),
+        ("memory", "Memory", "The peak, by role", "bytes", "Size"),
+    ]:
+        totals = json.loads(graphlake(command, path, "--by", title.split()[-1], "--json").stdout)["totals"]
+        sheet = titled(titled(page.sections, section).sheets, title)
+        shown = [(row[0], record[column]) for row, record in zip(sheet.rows, records(sheet), strict=True)]
+        assert shown == [(total["label"], total[figure]) for total in totals]
+    assert {"FLOPs of a step", "Peak memory, as scheduled"} < page.summary.facts.keys()
+    folders = {file.rpartition("/")[0] for file in table(lake, "instructions")["source_file"].drop_nulls()}
+    assert not [folder for folder in folders if folder.startswith("/") and folder in as_html(page)]
+
+
+def test_every_removed_instruction_is_named_and_drawn(tmp_path):
+    draft = ModuleDraft("test")
+    called = []
+    for name in ("live", "dead"):
+        called.append(draft.begin(name))
+        draft.add("negate", VECTOR, draft.parameter(VECTOR))
+    draft.begin("main")
+    last = first = draft.parameter(VECTOR)
+    draft.add("call", VECTOR, first, calls=called[1:], name="unused")
+    for _ in range(100):
+        last = draft.add("abs", VECTOR, last)
+    draft.add("call", VECTOR, last, calls=called[:1])
+    build(written(tmp_path / "dump/m.pb", draft.serialized()), lake := tmp_path / "lake")
+    page, removed = page_of(lake, "dump/m"), set(table(lake, "removed_nodes")["node_id"])
+    section = titled(page.sections, "Removed by pruning")
+    assert {row["Node"] for row in records(section.sheets[0])} == removed
+    assert ("unused", "main", "unreachable") in [
+        (r["Name"], r["Computation"], r["Reason"]) for r in records(section.sheets[0])
+    ]
+    assert {
+        box.id for part in section.canvases[0].drawings for box in part.boxes if box.look is Look.REMOVED
+    } == removed
+    looks = {
+        part.title: {box.look for box in part.boxes}
+        for part in drawings(page, "Computations", "Nodes of each computation")
+    }
+    assert (looks["live"], looks["dead"]) == ({Look.PLAIN}, {Look.REMOVED})
+
+
+def test_a_drawing_fits_a_screen_however_many_operands_a_node_has(tmp_path):
+    nodes = [*(Node("parameter", ()) for _ in range(59)), Node("tuple", tuple(range(59)), is_root=True)]
+    [part] = drawings(page_of(lake_of(tmp_path, layout_file(nodes)), "a"), "Computations", "Nodes of each computation")
+    assert len(part.boxes) == 60
+    assert int(re.search(r'width="(\d+)"', as_svg(part))[1]) < 1800
+
+
+def test_a_graphs_page_has_its_warnings(mixed_lake):
+    assert "The same structure is in test." in page_of(mixed_lake, "plain").summary.warnings
+
+
+def test_the_shares_of_kaldi_buffers_that_exceed_the_peak_are_explained(mixed_lake):
+    section = titled(page_of(mixed_lake, "kaldi/cache.bin#0").sections, "Memory")
+    assert "some are compressed, or freed and allocated again" in section.notes[-1]
+    for sheet in section.sheets:
+        assert sum(row["Share of their sum"] for row in records(sheet)) == pytest.approx(1)
 
 
 def test_kaldi_graphs(mixed_lake):
@@ -122,7 +211,11 @@ def test_an_unsound_graph_is_one_computation(tmp_path):
     arrays = layout_graph(0)
     arrays["node_feat"][:, 0] = 0
     page = page_of(lake_of(tmp_path, arrays), "a")
-    assert "cannot be trusted" in as_html(page, "")
+    assert as_html(page).count("no node is a root") == 1
+    assert page.summary.facts["Peak memory"] == "unknown"
+    [row] = records(titled(page_of(tmp_path / "lake").sections[0].sheets, "Graphs"))
+    assert (row["Peak memory"], row["The peak is"]) == (None, "unknown")
+    assert "The peak is unknown" in graphlake("memory", "a", "--lake", tmp_path / "lake").output
     assert titles(page.sections[0].canvases) == ["Nodes of each computation"]
 
 
@@ -140,3 +233,4 @@ def test_real_graphs(real_lake):
         for canvas in (canvas for section in page.sections for canvas in section.canvases):
             assert 0 < sum(len(part.boxes) for part in canvas.drawings) <= node_drawings.MOST_DRAWN
         assert len(as_html(page, "")) < 1e6
+        assert max(map(int, re.findall(r'<svg[^>]* width="(\d+)"', as_html(page)))) < 2000

@@ -12,11 +12,13 @@ from graphlake.lake.folder import LakeFolder
 from graphlake.lake.state import LakeState
 from graphlake.report import figures
 from graphlake.report.lake_page import lake_page
-from graphlake.report.page import as_html
+from graphlake.report.page import Sheet, as_html
+from graphlake.report.source_paths import SourcePaths
+from graphlake.tables.quality import QUALITY
 from graphlake.tpugraphs.synthetic import layout_graph
 from graphlake.util.text import byte_size
 from tests.lake.test_migration import every_file, unpacked
-from tests.lakes import STAGES, build, only_stages, save, table
+from tests.lakes import STAGES, build, findings, only_stages, save, table
 from tests.report.pages import HOSTILE, MARKUP, bars, page_of, records, titled, titles
 
 LAYOUTS = "layout-xla-random"
@@ -38,7 +40,7 @@ def test_figures_are_those_of_the_tables(page, mixed_lake):
     assert opcodes.items() <= set(rows("nodes")["opcode_name"].value_counts().rows())
     removed = bars(titled(section.charts, "Nodes removed, by opcode"))
     assert removed == dict(rows("removed_nodes")["opcode_name"].value_counts().rows())
-    for title in ("Graphs by number of nodes", "Graphs by slowest ÷ fastest config", "Graphs by peak memory"):
+    for title in ("Graphs by number of nodes", "Graphs by slowest ÷ fastest config", "Graphs by estimated peak memory"):
         assert sum(bars(titled(section.charts, title)).values()) == 4
 
     listed = {(row["Split"], row["Graph"]): row for row in records(titled(section.sheets, "Graphs"))}
@@ -53,16 +55,54 @@ def test_figures_are_those_of_the_tables(page, mixed_lake):
     )
 
 
-def test_flags(page, mixed_lake):
+def test_warnings_are_the_checks_own_sentences(page, mixed_lake):
     section = titled(page.sections, LAYOUTS)
     quality = table(mixed_lake, "graph_quality").filter(collection=LAYOUTS)
-    counts = quality.select(pl.col(pl.Boolean).sum()).row(0, named=True)
-    assert bars(titled(section.charts, "Graphs with each quality flag")) == counts
-    listed = records(titled(section.sheets, "Graphs"))
-    assert {flag: sum(flag in row["Flags"] for row in listed) for flag in counts} == counts
+    counts = quality.select(pl.col(pl.Boolean).sum()).row(0)
+    assert tuple(bars(titled(section.charts, "Graphs with each warning")).values()) == counts
+    found = [finding for each in findings(mixed_lake, LAYOUTS, QUALITY).values() for finding in each]
+    shown = [
+        f"{row['Split']}/{row['Graph']}: {line[0].lower()}{line[1:-1]}"
+        for row in records(titled(section.sheets, "Graphs"))
+        for line in row["Warnings"].splitlines()
+    ]
+    assert sorted(shown) == sorted(found)
+    assert len(shown) == sum(counts) > 0
 
 
-def test_it_has_every_plot_of_dagster(page, mixed_lake, monkeypatch):
+def test_an_id_in_two_splits_has_two_bars(page, mixed_lake):
+    sizes = table(mixed_lake, "graphs").filter(collection=LAYOUTS, graph_id="other")["split", "num_nodes"]
+    largest = bars(titled(titled(page.sections, LAYOUTS).charts, "Nodes of the largest graphs"))
+    assert {f"other ({split})": size for split, size in sizes.rows()}.items() < largest.items()
+
+
+def test_estimates_and_scheduled_peaks_are_told_apart(page):
+    kinds = {
+        section.title: {row["The peak is"] for row in records(titled(section.sheets, "Graphs"))}
+        for section in page.sections
+    }
+    assert (kinds[LAYOUTS], kinds["xla-programs"], kinds["kaldi-nnet3"]) == (
+        {"an estimate"},
+        {"scheduled"},
+        {"scheduled", None},
+    )
+
+
+def test_a_cause_keeps_its_line_breaks():
+    sheet = Sheet("", {"File": "text", "Cause": "lines"}, [["a\nb", "c\nd\x1b"]])
+    assert sheet.content["rows"] == [["a\\nb", "c\nd\\x1b"]]
+
+
+def test_paths_start_at_their_source(page, mixed_source):
+    [(path, _)] = titled(titled(page.sections, "tile-xla").sheets, "Rejected files").rows
+    assert path == f"{mixed_source.name}/tile/xla/train/{HOSTILE}.npz"
+    assert str(mixed_source.parent) not in as_html(page)
+    short = SourcePaths(["/home/me/data", "/home/me/data/inner", "s3://bucket/dumps"], ["/gone/old/a.pb"])
+    text = "/home/me/data/inner/a.pb and '/gone/old/a.pb' and s3://bucket/dumps/a.pb differ from x/home/me/data"
+    assert short(text) == "data/inner/a.pb and 'old/a.pb' and dumps/a.pb differ from x/home/me/data"
+
+
+def test_it_has_every_plot_of_dagster_that_compares_something(page, mixed_lake, monkeypatch):
     drawn, snapshot = {}, LakeState(LakeFolder.at(mixed_lake))
     monkeypatch.setattr(metadata, "bar_chart", drawn.__setitem__)
     for section in page.sections:
@@ -70,7 +110,11 @@ def test_it_has_every_plot_of_dagster(page, mixed_lake, monkeypatch):
         for stage in STAGES.stages:
             for declared in stage.public_tables:
                 metadata.previews_of(snapshot, section.title, declared, stage)
-        expected = {title: figures.bars(values) for title, values in drawn.items() if any(values.values())}
+        expected = {
+            title: figures.bars(values)
+            for title, values in drawn.items()
+            if len(values) > 1 and any(values.values()) and not title.startswith(("Shift", "Graphs in each fold"))
+        }
         assert {chart.title: chart.figure for chart in section.charts if not chart.is_wide} == expected != {}
 
 
@@ -91,9 +135,11 @@ def test_the_features_that_differ_most_are_compared(page, mixed_lake):
 def test_what_a_format_lacks_is_left_out(page):
     for name, mix in {"kaldi-nnet3": "components", "xla-programs": "opcodes"}.items():
         section = titled(page.sections, name)
-        assert {"Graphs by number of nodes", f"Nodes of the commonest {mix}"} <= set(titles(section.charts))
+        assert f"Nodes of the commonest {mix}" in titles(section.charts)
         assert not [title for title in titles(section.charts) if "split" in title or "config" in title]
-        assert [heading for heading, _ in section.sheets[0].content["columns"]] == ["Graph", "Nodes", "Peak memory"]
+        costs = ["FLOPs of a step"] if name == "xla-programs" else []
+        headings = [heading for heading, _ in section.sheets[0].content["columns"]]
+        assert headings == ["Graph", "Nodes", *costs, "Peak memory", "The peak is"]
     assert not any(section.warnings for section in page.sections)
 
 
@@ -105,7 +151,7 @@ def test_an_empty_lake_and_one_of_rejected_files(tmp_path):
     build(source, tmp_path / "lake")
     [section] = (page := page_of(tmp_path / "lake")).sections
     assert section.facts == {"Graphs": "0", "Rejected files": "1"}
-    assert section.sheets[0].rows == [list(table(tmp_path / "lake", "rejected_files").row(0)[:2])]
+    assert section.sheets[0].rows == [["source/bad.npz", table(tmp_path / "lake", "rejected_files")["cause"].item()]]
     assert "not a zip file" in as_html(page, "")
 
 
@@ -116,7 +162,7 @@ def test_tables_that_lag_are_left_out_and_named(tmp_path):
     save(tmp_path / "source/a.npz", layout_graph(1))
     build(tmp_path / "source", lake, stages=only_stages("ingest", "rejections"))
     [section] = page_of(lake).sections
-    assert "runtime_stats. Run first" in section.warnings[0]
+    assert "runtime_stats. Run: graphlake run" in section.warnings[0]
     assert records(section.sheets[0])[0]["Fastest"] is None
     with pytest.raises(LakeChangedError, match="out of date"):
         page_of(lake, "a")
