@@ -38,6 +38,7 @@ bench: $(VENV)/.with-test
 
 docs: $(VENV)/.with-test
 	$(BIN)/python docs/tables_page.py > docs/tables.md
+	$(BIN)/python docs/python_page.py > docs/python.md
 
 constraints: $(VENV)/.with-ci $(VENV)/.with-torch
 	echo "# The versions that the tests ran with. 'make constraints' rewrites this file." > constraints.txt
@@ -56,5 +57,5 @@ $(OLDEST)/.installed: pyproject.toml .ci/lower_bounds.py | $(BIN)/python
 	@echo "Installing the lower bounds into $(OLDEST)"
 	@$(BIN)/python -m venv --clear $(OLDEST)
 	@$(BIN)/python .ci/lower_bounds.py s3 dask > $(OLDEST)/pins.txt
-	@$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/pins.txt --editable '.[s3,dask]' pytest
+	@$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/pins.txt --editable '.[s3,dask]' pytest pytest-timeout
 	@touch $@

@@ -15,12 +15,14 @@ INTRODUCTION = """\
 
 <!-- Generated from the tables' declarations by `make docs`. -->
 
-A table is the files `<lake>/<table>/collection=<c>/split=<s>/*.parquet`, and the Dagster asset of the same name.
-Readers take the columns `collection` and `split` from the folders. Each key below identifies a row within a collection
-and a split. A `graph_id` can occur in several of those, so join on `graph_key`. Ids count from 0. The descriptions are
-also in each file's Arrow metadata, and in [`graphlake sql`](querying.md).
-Where a table has no rows for a collection, it has one empty file there. Every table has the checks `unique_key` and
-[`does_not_lag`](dagster.md#checks).
+Look up any table, column or check here. The [glossary](glossary.md) explains the terms, and [Querying](querying.md)
+shows how to read the tables.
+
+- A table's files are `<lake>/<table>/collection=<c>/split=<s>/*.parquet`. Its Dagster asset has the same name.
+- The columns `collection` and `split` come from the names of those folders.
+  A collection without rows has one empty file.
+- A table's key identifies a row within one collection and split. To join tables, use `graph_key`.
+- Every table has the checks `unique_key` and [`does_not_lag`](dagster.md#checks).
 """
 
 

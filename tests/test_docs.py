@@ -12,7 +12,10 @@ from graphlake.hlo.names import LAYOUT_FEATURES
 from tests.lakes import graphlake
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [
+    *(CHECKOUT / f"{name}.md" for name in ("README", "CONTRIBUTING", "CHANGELOG")),
+    *sorted(CHECKOUT.glob("docs/*.md")),
+]
 
 
 def blocks(page, language):
@@ -62,9 +65,14 @@ def test_the_python_examples(demo_source):
     assert names["batch"].features.shape[::2] == (32, 18)
 
 
-def test_the_tables_page_is_current():
-    page = runpy.run_path(str(CHECKOUT / "docs/tables_page.py"))["page"]
-    assert "\n".join(page()) + "\n" == (CHECKOUT / "docs/tables.md").read_text(), "run: make docs"
+@pytest.mark.parametrize("name", ["tables", "python"])
+def test_a_generated_page_is_current(name, capsys):
+    runpy.run_path(str(CHECKOUT / f"docs/{name}_page.py"), run_name="__main__")
+    assert capsys.readouterr().out == (CHECKOUT / f"docs/{name}.md").read_text(), "run: make docs"
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in CHECKOUT.glob("docs/*.md") if f"docs/{page.name}" not in PAGES[0].read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

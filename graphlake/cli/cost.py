@@ -15,14 +15,14 @@ _LISTED = {"FLOPs": "flops", "Loops once": "flops_loops_once", "Unknown": "num_u
 
 @click.command()
 @click.argument("name", metavar="GRAPH")
-@by_option(type=click.Choice(["line", "module"]), help="What to add the cost up by.")
+@by_option(type=click.Choice(["line", "module"]), help="Add up the cost by source line or by module.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every line or module.")
 @place_options
 def cost(name: str, by: "Grouping", as_json: bool, **options: Any) -> None:
     """Show what one step of a program costs: its FLOPs, its bytes and its collectives.
 
     GRAPH is a file, or the id or graph_key of a program in the lake.
-    Given a folder, this lists its programs, dearest first.
+    Given a folder, this lists its programs, most FLOPs first.
     """
     from graphlake.cli.answers import print_heading, print_json, print_list
     from graphlake.cli.cost_text import print_cost

@@ -10,7 +10,11 @@ from graphlake.errors import GraphlakeError, is_importable
 
 @click.command()
 @click.option(
-    "--lake", default="demo-lake", metavar="DIR", show_default=True, help="A new folder, or an earlier demo's."
+    "--lake",
+    default="demo-lake",
+    metavar="DIR",
+    show_default=True,
+    help="Where to build the lake: a new folder, or that of an earlier demo.",
 )
 @workers_option
 @plugins_option

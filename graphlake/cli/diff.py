@@ -38,7 +38,7 @@ def _share_in(percentage: str) -> Fraction:
     metavar="N%",
     help="Exit with 1 if the peak or the FLOPs grew by more than this.",
 )
-@by_option(type=click.Choice(["line", "module"]), help="What to add the changes up by.")
+@by_option(type=click.Choice(["line", "module"]), help="Add up the changes by source line or by module.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every line or module.")
 @place_options
 def diff(

@@ -16,8 +16,16 @@ OFFICIAL_URL = "https://storage.googleapis.com/download.tensorflow.org/data/tpu_
 @click.command()
 @click.argument("folder", metavar="DIR", type=LocalPath(file_okay=False, path_type=Path))
 @collections_option(type=click.Choice(DATASET_COLLECTIONS))
-@click.option("--split", "splits", type=click.Choice(SPLITS), multiple=True, help="Only this split. May be repeated.")
-@click.option("--base-url", metavar="URL", default=OFFICIAL_URL, show_default=True, help="Where the archives are.")
+@click.option(
+    "--split", "splits", type=click.Choice(SPLITS), multiple=True, help="Take only this split. May be repeated."
+)
+@click.option(
+    "--base-url",
+    metavar="URL",
+    default=OFFICIAL_URL,
+    show_default=True,
+    help="Download from this mirror, which holds the archives under their official names.",
+)
 def download(folder: Path, collections: tuple[str, ...], splits: tuple[str, ...], base_url: str) -> None:
     """Download the TpuGraphs archives into DIR.
 

@@ -42,8 +42,8 @@ class _Explain(click.Command):
     metavar="NODE_ID...",
     help="Say which outputs cannot be computed if these nodes are missing.",
 )
-@_drawing_option("--svg", help="Draw the neighbourhood as SVG.")
-@_drawing_option("--dot", help="Draw it for Graphviz.")
+@_drawing_option("--svg", help="Draw the node and its neighbours as SVG.")
+@_drawing_option("--dot", help="Draw the node and its neighbours as DOT, for Graphviz.")
 @place_options
 def explain(
     name: str,

@@ -8,9 +8,11 @@ from graphlake.util.text import printable
 
 @click.command()
 @click.argument("source", required=False)
-@click.option("--drop-rows", is_flag=True, help="Also remove its graphs and rejections from every table.")
-@click.option("--table", metavar="NAME", help="In place of a source, remove the table of a plugin that is not loaded.")
-@click.option("--collection", metavar="NAME", help="Or remove the collection of a plugin that is not loaded.")
+@click.option("--drop-rows", is_flag=True, help="Also remove the source's graphs and rejected files from every table.")
+@click.option("--table", metavar="NAME", help="Remove this table of a plugin that you no longer use. Give no SOURCE.")
+@click.option(
+    "--collection", metavar="NAME", help="Remove this collection of a plugin that you no longer use. Give no SOURCE."
+)
 @lake_option
 @workers_option
 @plugins_option
@@ -23,7 +25,10 @@ def forget(
     workers: int | None,
     plugins: tuple[str, ...],
 ) -> None:
-    """Stop looking at SOURCE. Its graphs stay, until another source offers files of the same names."""
+    """Stop reading SOURCE, but keep its graphs in the lake.
+
+    A file of the same name in another source may then replace one of them.
+    """
     from graphlake.cli.terminal import Terminal
     from graphlake.cli.updating import update_and_report
     from graphlake.engine.session import open_session

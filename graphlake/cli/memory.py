@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("name", metavar="GRAPH")
-@by_option(type=click.Choice(["line", "module", "role"]), help="What to add the peak up by.")
+@by_option(type=click.Choice(["line", "module", "role"]), help="Add up the peak by source line, by module or by role.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every buffer that is alive at the peak.")
 @place_options
 def memory(name: str, by: "Grouping", as_json: bool, **options: Any) -> None:

@@ -69,7 +69,9 @@ def info(model: str) -> None:
     help="Times that are wanted. NAME defaults to output. Can be repeated.",
 )
 @click.option("--sequences", type=click.IntRange(min=1), help="How many sequences have these times.  [default: 1]")
-@click.option("--json", "as_json", is_flag=True, help="Print the flags and the whole pruned graph as JSON.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, with the computable outputs and the whole pruned graph."
+)
 def graph(
     model: str,
     request_file: str | None,

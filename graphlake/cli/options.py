@@ -53,7 +53,10 @@ lake_option = click.option(
 )
 snapshot_option = click.option("--snapshot", metavar="NAME", help="Read this snapshot, not the live lake.")
 workers_option = click.option(
-    "--workers", type=click.IntRange(1), metavar="N", help="Worker processes.  [default: one for each core]"
+    "--workers",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The number of worker processes.  [default: one for each core]",
 )
 scheduler_option = click.option(
     "--scheduler",
@@ -63,29 +66,36 @@ scheduler_option = click.option(
     help="Run the shards on this Dask scheduler's workers, instead of local ones.",
 )
 device_option = click.option(
-    "--device", default="cpu", metavar="NAME", show_default=True, help="For torch, such as cuda, cuda:1 or mps."
+    "--device",
+    default="cpu",
+    metavar="NAME",
+    show_default=True,
+    help="The device that torch computes on, such as cuda, cuda:1 or mps.",
 )
 plugins_option = click.option(
     "--plugin",
     "plugins",
     metavar="FILE_OR_MODULE",
     multiple=True,
-    help="Tables and formats of your own, beside those of GRAPHLAKE_PLUGINS. May be repeated.",
+    help="Load this Python file or module with tables or formats of your own. May be repeated, and adds to "
+    "GRAPHLAKE_PLUGINS.",
 )
 collections_option = partial(
-    click.option, "--collection", "collections", multiple=True, help="Only this collection. May be repeated."
+    click.option, "--collection", "collections", multiple=True, help="Take only this collection. May be repeated."
 )
 graph_collection_option = partial(
-    click.option, "--collection", help="Where several graphs have this id. A graph_key needs none."
+    click.option, "--collection", help="Look for the graph in this collection, if several graphs have its id."
 )
-split_option = click.option("--split", type=click.Choice(ALL_SPLITS), help="Likewise.")
+split_option = click.option(
+    "--split", type=click.Choice(ALL_SPLITS), help="Look for the graph in this split, if several graphs have its id."
+)
 dims_option = partial(click.option, "--dim", "dims", metavar="NAME=N", multiple=True, callback=_sizes_in)
 by_option = partial(click.option, "--by", default="line", show_default=True)
 
 
 def place_options(command: Command) -> Command:
     """Add the options that say where a graph is, and at which sizes. They are the fields of `graph_argument.Place`."""
-    dims = dims_option(help="A symbolic size of an ONNX model. May be repeated.  [default: 1]")
+    dims = dims_option(help="Set a symbolic size of an ONNX model, as in batch=8. May be repeated.  [default: 1]")
     for option in (dims, plugins_option, snapshot_option, lake_option, split_option, graph_collection_option()):
         command = option(command)
     return command

@@ -20,7 +20,7 @@ from graphlake.util.text import counted, printable
     required=True,
     help="The folder that holds the weights, such as models/layout-xla-default.",
 )
-@click.option("--out", type=LocalPath(dir_okay=False), metavar="CSV", required=True, help="Where to write.")
+@click.option("--out", type=LocalPath(dir_okay=False), metavar="CSV", required=True, help="The CSV file to write.")
 @device_option
 @workers_option
 def predict(sources: tuple[str, ...], model: str, out: str, device: str, workers: int | None) -> None:

@@ -21,11 +21,11 @@ from graphlake.lake.splits import SPLITS
 @workers_option
 @scheduler_option
 @plugins_option
-@collections_option(metavar="NAME", help="Only this collection, such as tile-xla. May be repeated.")
+@collections_option(metavar="NAME", help="Update only this collection, such as tile-xla. May be repeated.")
 @click.option(
     "--split",
     type=click.Choice(SPLITS),
-    help="The split of files whose folders name none. Remembered.  [default: train]",
+    help="The split for files that lie in no folder such as train/ or test/. The lake remembers it.  [default: train]",
 )
 @click.option("--allow-delete", is_flag=True, help="Remove the graphs whose source files are missing.")
 @click.option(
@@ -34,10 +34,17 @@ from graphlake.lake.splits import SPLITS
 @click.option(
     "--keep-unused-inputs/--remove-unused-inputs",
     default=None,
-    help="What pruning does with inputs that nothing needs. Remembered.  [default: remove]",
+    help="Whether pruning keeps the inputs that nothing needs. The lake remembers this.  [default: remove]",
 )
-@click.option("--folds", type=click.IntRange(2), metavar="N", help="Cross-validation folds. Remembered.  [default: 5]")
-@dims_option(help="A symbolic size of ONNX models. May be repeated. Remembered.  [default: 1]")
+@click.option(
+    "--folds",
+    type=click.IntRange(2),
+    metavar="N",
+    help="The number of cross-validation folds. The lake remembers it.  [default: 5]",
+)
+@dims_option(
+    help="Set a symbolic size of ONNX models, as in batch=8. May be repeated. The lake remembers it.  [default: 1]"
+)
 def run(
     sources: tuple[str, ...],
     lake: str,

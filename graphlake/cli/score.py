@@ -36,7 +36,7 @@ def _files_by_collection(context: click.Context, option: click.Parameter, pairs:
     help="Score only the config ids that this file lists for each graph. May be repeated.",
 )
 @click.option("--partial", is_flag=True, help="Score a file that lacks some of a split's graphs with runtimes.")
-@click.option("--json", "as_json", is_flag=True, help="Print collection → metric → value as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print each collection's metrics as JSON.")
 def score(file: Path, lake: str, snapshot: str | None, indices: dict[str, Path], partial: bool, as_json: bool) -> None:
     """Check a submission against the lake, and score it.
 

@@ -19,7 +19,7 @@ _TABLE_FILE = re.compile(r"/split=\w+/[\w-]+\.parquet")
 @lake_option
 @snapshot_option
 def sql(query: str | None, as_json: bool, lake: str, snapshot: str | None) -> None:
-    """Run QUERY, or else standard input, in DuckDB.
+    """Query the lake with DuckDB. Without QUERY, the SQL is read from standard input.
 
     Every table is a view, and so are layouts, layout_effects and config_summary. "SHOW TABLES" lists them, and
     duckdb_views() and duckdb_columns() have their descriptions as comments. Join tables on graph_key.

@@ -15,9 +15,13 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every table and every file that is amiss.")
 @click.option(
-    "--check", is_flag=True, help="Exit with 1 if a file is rejected or missing, a table lags or graphs are set aside."
+    "--json", "as_json", is_flag=True, help="Print JSON, with every table and every rejected, missing or skipped file."
+)
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Exit with 1 if the lake needs attention, such as for a rejected file or a table that is out of date.",
 )
 @lake_option
 @snapshot_option

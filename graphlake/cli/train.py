@@ -23,13 +23,26 @@ if TYPE_CHECKING:
 @lake_option
 @snapshot_option
 @collections_option(type=click.Choice(TPU_COLLECTIONS), show_default="all that have a train split")
-@click.option("--together", is_flag=True, help="One model for all the layout collections, and one for tile.")
+@click.option("--together", is_flag=True, help="Train one model for all the layout collections, and one for tile.")
 @click.option(
-    "--fold", type=click.IntRange(0), metavar="K", help="Validate on this fold of train and valid; train on the rest."
+    "--fold",
+    type=click.IntRange(0),
+    metavar="K",
+    help="Validate on this cross-validation fold, and train on the other folds.",
 )
-@click.option("--steps", type=click.IntRange(1), default=DEFAULT_STEPS, show_default=True, help="Each takes one graph.")
 @click.option(
-    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True, help="For weights and sampling."
+    "--steps",
+    type=click.IntRange(1),
+    default=DEFAULT_STEPS,
+    show_default=True,
+    help="The number of training steps. A step takes 32 configs of one graph.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**31 - 1),
+    default=0,
+    show_default=True,
+    help="The seed for the first weights and for sampling.",
 )
 @device_option
 @click.option("--resume", is_flag=True, help="Go on from the last checkpoint, where there is one.")
@@ -38,7 +51,7 @@ if TYPE_CHECKING:
     "--out",
     type=LocalPath(file_okay=False, resolve_path=True),
     metavar="DIR",
-    help="Where to write.  [default: _graphlake/models in the lake; for S3, in your cache folder]",
+    help="The folder for the models.  [default: _graphlake/models in the lake; for S3, your cache folder]",
 )
 def train(
     lake: str,
@@ -105,7 +118,7 @@ def train(
 def _trainable(
     splits: dict[str, list[str]], wanted: tuple[str, ...], fold: int | None, root: str
 ) -> dict[str, list[str]]:
-    """The splits of the collections to train on."""
+    """Return the splits of the collections to train on."""
     from graphlake.training.inputs import training_splits
 
     needed = training_splits(fold)
@@ -116,7 +129,7 @@ def _trainable(
 
 
 def _groups(collections: list[str], together: bool) -> list[tuple[str, ...]]:
-    """Those of each model. Their order in it is fixed, so that it has one name."""
+    """Return the collections of each model. Their order is fixed, so that a model always has the same name."""
     if not together:
         return [(collection,) for collection in collections]
     by_kind: dict[str, list[str]] = {}
@@ -127,7 +140,7 @@ def _groups(collections: list[str], together: bool) -> list[tuple[str, ...]]:
 
 
 def _inputs(folder: "LakeFolder", experiment: "Experiment") -> "ModelInputs":
-    """The lock is taken only to wait for a run that is changing them."""
+    """Open the datasets. The lock is taken only to wait for a run that is changing them."""
     from graphlake.cli.terminal import Terminal
     from graphlake.engine.session import locked
     from graphlake.reader.lake import Lake

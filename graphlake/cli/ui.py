@@ -10,15 +10,23 @@ from graphlake.util.text import printable
 @click.command()
 @lake_option
 @click.option(
-    "--source", envvar="GRAPHLAKE_SOURCE", show_envvar=True, help="A source to watch, beside those remembered."
+    "--source",
+    envvar="GRAPHLAKE_SOURCE",
+    show_envvar=True,
+    help="Watch this source too, beside those that the lake remembers.",
 )
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
-@click.option("--cron", envvar="GRAPHLAKE_CRON", show_envvar=True, help="The schedule.  [default: 0 3 * * *]")
+@click.option(
+    "--cron",
+    envvar="GRAPHLAKE_CRON",
+    show_envvar=True,
+    help="When the scheduled run starts, as a cron expression.  [default: 0 3 * * *]",
+)
 @click.option(
     "--timezone",
     envvar="GRAPHLAKE_TIMEZONE",
     show_envvar=True,
-    help="The schedule's, such as Europe/Paris.  [default: UTC]",
+    help="The time zone of --cron, such as Europe/Paris.  [default: UTC]",
 )
 @click.option(
     "--allow-delete",

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @workers_option
 @plugins_option
 def verify(as_json: bool, lake: str, workers: int | None, plugins: tuple[str, ...]) -> None:
-    """Compare the lake with its sources, and look for missing, stray, damaged and lagging tables."""
+    """Check that every table is whole and up to date, and that it matches the source files."""
     from graphlake.cli.terminal import Terminal
     from graphlake.engine.session import locked
     from graphlake.engine.verify import verify_lake

@@ -19,7 +19,7 @@ REJECTED_FILES = Table(
     "rejected_files",
     "One row for each source file that cannot be used. Rows from an earlier, good version of it stay in the lake.",
     key=("source_path",),
-    columns=(SOURCE_PATH, Column("cause", pa.string(), "What is wrong with it.")),
+    columns=(SOURCE_PATH, Column("cause", pa.string(), "What is wrong with the file.")),
 )
 
 

@@ -41,5 +41,10 @@ def implied_graph_tables(collection: str, shard: ShardReader) -> Iterator[Table]
 
 GRAPH_CHECKS = graph_checks(NODES, TILE_CONFIGS, LAYOUT_CONFIGS)
 CONFIG_CHECKS = (
-    Check(LAYOUT_CHOICES, "cover_configs", "Each slot is a node, and its choices cover every config.", _broken_slots),
+    Check(
+        LAYOUT_CHOICES,
+        "cover_configs",
+        "Each slot is a node of its graph, and every config has a layout for it.",
+        _broken_slots,
+    ),
 )

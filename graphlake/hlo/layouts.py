@@ -48,7 +48,7 @@ LAYOUT_FEATURES_TABLE = Table(
         Column(
             "keeps_layout",
             pa.bool_(),
-            "Whether the output's axes that the choice names, if any, are the minor axes of the node's own layout.",
+            "Whether the choice leaves the output in the node's own layout. A choice that names no axis does.",
         ),
     ),
 )

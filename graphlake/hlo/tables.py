@@ -33,7 +33,8 @@ NODES = Table(
 PRUNED_NODES = pruned_nodes_of(
     NODES,
     "pruned_nodes",
-    "The nodes that an output, a side effect or a configurable node needs; all, if a graph's structure is unsound.",
+    "The nodes that pruning keeps, because an output, a side effect or a configurable node needs them. A "
+    "graph whose roots or edges cannot be trusted keeps all its nodes.",
 )
 
 TILE_CONFIGS = Table(
@@ -65,10 +66,10 @@ LAYOUT_CHOICES = Table(
     columns=(
         GRAPH_ID,
         FINGERPRINT,
-        Column("slot", pa.int32(), "The position in the file's `node_config_ids`, from 0."),
-        Column("node_id", pa.int32(), "The slot's node."),
+        Column("slot", pa.int32(), "The configurable node's position in the file's `node_config_ids`, from 0."),
+        Column("node_id", pa.int32(), "The `node_id` of the configurable node."),
         Column("choice", pa.uint16(), "The layout's number within its slot, in order of first appearance."),
-        Column("num_configs", pa.int32(), "How many configs take it.", repetitive=False),
+        Column("num_configs", pa.int32(), "The number of configs that give the slot this layout.", repetitive=False),
         *LAYOUT_FEATURE_COLUMNS,
     ),
 )

@@ -18,16 +18,18 @@ ORIGINS: tuple[Origin, ...] = get_args(Origin)
 
 ASSUMED_SIZES = Table(
     "assumed_sizes",
-    "One row for each size that a program's file leaves open. The program's shapes, memory and costs are for these.",
+    "One row for each symbolic size of a program, such as its batch size. The program's shapes, memory "
+    "and costs are computed with these values.",
     key=("graph_id", "name"),
     columns=(
         GRAPH_ID,
         Column("name", pa.string(), "The size's name, such as `batch` or `x.shape[0]`."),
-        Column("size", pa.int64(), "The value that was taken."),
+        Column("size", pa.int64(), "The value that was assumed for the size."),
         Column(
             "origin",
             pa.string(),
-            "`given` if `--dim` set it, `example` if it is that of the exported example, or else `default`.",
+            "Where the value comes from: `given` for `--dim`, `example` for the example that the program was "
+            "exported with, or `default`.",
         ),
     ),
 )

@@ -24,79 +24,104 @@ _COMMAND_ID = Column("command_id", pa.int32(), "The command's position in its gr
 _BUFFER_ID = Column(
     "buffer_id",
     pa.int32(),
-    "HLO: 0, 1, 2… in order of allocation. Kaldi: the matrix's number, from 1.",
+    "The buffer's number, from 0, in order of allocation. A Kaldi matrix keeps its own number, from 1.",
     repetitive=False,
 )
 _node_id = partial(Column, "node_id", pa.int32(), nullable=True, repetitive=False)
 
 COMMANDS = Table(
     "commands",
-    "One row for each step. A TPU graph has one for each pruned node, in a stable topological order. "
-    "A program has one each time that an instruction runs, and none inside a fusion or a reducer.",
+    "One row for each command, in the order of execution. A TPU graph has a command for each kept node. A "
+    "program has one each time that an instruction runs, but none inside a fusion or a reducer.",
     key=("graph_id", "command_id"),
     columns=(
         GRAPH_ID,
         _COMMAND_ID,
-        _node_id("HLO: the node that it computes. Kaldi: null."),
+        _node_id("The node that the command computes; null for Kaldi."),
         Column("operation", pa.string(), "The HLO operation's name, or Kaldi's command type, such as `kPropagate`."),
-        Column("component", pa.string(), "The Kaldi component that it runs, else null.", nullable=True),
+        Column(
+            "component", pa.string(), "The Kaldi component that the command runs; null if it runs none.", nullable=True
+        ),
         Column(
             "allocated_bytes",
             pa.int64(),
-            "The size of the buffers that it allocates in main memory: 0 without any, null if that is unknown.",
+            "The bytes that the command allocates in main memory; null if unknown.",
             nullable=True,
         ),
         Column(
             "lifetime",
             pa.int32(),
-            "How many commands later the last of those is freed, or the graph has ended; 0 without any.",
+            "The number of commands until all that this command allocates is freed, or until the graph ends. It "
+            "is 0 if the command allocates nothing.",
         ),
-        Column("live_bytes", pa.int64(), "The known bytes of main memory in use while it runs.", repetitive=False),
-        Column("depth", pa.int32(), "The edges on the longest chain of dependencies that leads to it."),
+        Column(
+            "live_bytes",
+            pa.int64(),
+            "The bytes of main memory in use while the command runs. Buffers of unknown size are left out.",
+            repetitive=False,
+        ),
+        Column(
+            "depth", pa.int32(), "The length in edges of the longest chain of dependencies that leads to the command."
+        ),
     ),
 )
 
 BUFFERS = Table(
     "buffers",
-    "One row for each Kaldi matrix, and in a TPU graph for each pruned node that does not just alias its operands. "
-    "In a program, a buffer holds one array at a time, and may pass from one instruction to another.",
+    "One row for each buffer, which is the memory of one array or Kaldi matrix. In a TPU graph, each kept "
+    "node has one unless it only aliases its operands. In a program, instructions may reuse a buffer one "
+    "after the other.",
     key=("graph_id", "buffer_id"),
     columns=(
         GRAPH_ID,
         _BUFFER_ID,
-        _node_id("In a TPU graph, the node whose value it holds. In a program, the one to blame for it. Kaldi: null."),
-        Column("bytes", pa.int64(), "Its size, with the padding of a program's tiles; null if unknown.", nullable=True),
+        _node_id(
+            "The node whose value the buffer holds; null for Kaldi. If a program reuses the buffer, this is the "
+            "node that is blamed for it at the peak."
+        ),
+        Column(
+            "bytes",
+            pa.int64(),
+            "The buffer's size in bytes; null if unknown. In a compiled program it includes padding.",
+            nullable=True,
+        ),
         Column(
             "allocate_command",
             pa.int32(),
-            "The `command_id` that first allocates it; null for a Kaldi matrix that is never used.",
+            "The `command_id` that first allocates the buffer; null for a Kaldi matrix that is never used.",
             nullable=True,
             repetitive=False,
         ),
         Column(
             "deallocate_command",
             pa.int32(),
-            "The `command_id` that last frees it; null if it is still there at the end.",
+            "The `command_id` that last frees the buffer; null if it is never freed.",
             nullable=True,
             repetitive=False,
         ),
-        Column("is_input", pa.bool_(), "Whether its value is supplied from outside."),
-        Column("is_output", pa.bool_(), "Whether its value is handed out."),
-        Column("shape", pa.string(), "Of its array, as XLA would print it. Null in a TPU graph.", nullable=True),
+        Column("is_input", pa.bool_(), "Whether the buffer holds an input of the graph."),
+        Column("is_output", pa.bool_(), "Whether the buffer holds an output of the graph."),
+        Column(
+            "shape",
+            pa.string(),
+            "The shape of the buffer's array, as XLA would print it; null in a TPU graph.",
+            nullable=True,
+        ),
         Column(
             "memory_space",
             pa.int64(),
-            "0 for the device's main memory, which alone counts for the peak. Otherwise XLA's number: "
-            "5 is the host's memory, and 1 a TPU's VMEM. Null in rows of an earlier release whose source is away.",
+            "XLA's number for the memory that holds the buffer: 0 is the device's main memory, 1 a TPU's VMEM, "
+            "and 5 the host's memory. Only 0 counts for the peak. Null if an earlier release wrote the row and "
+            "its source has not been read since.",
             nullable=True,
         ),
-        Column("unpadded_bytes", pa.int64(), "Its size without padding; null if unknown.", nullable=True),
+        Column("unpadded_bytes", pa.int64(), "The size in bytes without padding; null if unknown.", nullable=True),
         Column(
             "role",
             pa.string(),
-            "What it is for: `activation`, `output`, or for an input its role in `instructions`, or else `input`. "
-            "An output that lies in a donated argument keeps that argument's role. "
-            "Null in rows of an earlier release whose source is away.",
+            "What the buffer is for: `activation`, `output`, `input`, or an input's own role such as "
+            "`state.params`. An output that reuses a donated argument has that argument's role. Null if an "
+            "earlier release wrote the row and its source has not been read since.",
             nullable=True,
         ),
     ),
@@ -115,23 +140,30 @@ GRAPH_MEMORY = Table(
     key=("graph_id",),
     columns=(
         GRAPH_ID,
-        Column("num_commands", pa.int32(), "Its rows in `commands`."),
-        Column("num_buffers", pa.int32(), "Its rows in `buffers`."),
-        Column("num_unsized_buffers", pa.int32(), "How many of those have null bytes, and are missing from the peak."),
+        Column("num_commands", pa.int32(), "The number of the graph's commands."),
+        Column("num_buffers", pa.int32(), "The number of the graph's buffers."),
+        Column(
+            "num_unsized_buffers", pa.int32(), "The number of buffers whose size is unknown. The peak leaves them out."
+        ),
         Column(
             "peak_bytes",
             pa.int64(),
-            "The highest `live_bytes` of its commands. For a compiled program, that is one device's main memory, "
-            "with padding and without constants.",
+            "The highest `live_bytes` among the graph's commands. For a compiled program, it covers one device's "
+            "main memory, with padding and without constants.",
             repetitive=False,
         ),
-        Column("peak_command", pa.int32(), "The first `command_id` with that many; null without any.", nullable=True),
-        Column("peak_node_id", pa.int32(), "That command's `node_id`.", nullable=True),
+        Column(
+            "peak_command",
+            pa.int32(),
+            "The first `command_id` at which the peak is reached; null if the graph has no commands.",
+            nullable=True,
+        ),
+        Column("peak_node_id", pa.int32(), "The `node_id` of the command at the peak.", nullable=True),
         Column(
             "kind",
             pa.string(),
-            "`scheduled` if it follows the compiler's own order and reuse of buffers, as for Kaldi and optimized "
-            "programs. Else `estimate`: before fusion and padding, and no bound.",
+            "`scheduled` if the peak follows the compiler's own order and reuse of buffers, as for compiled "
+            "programs and Kaldi. Otherwise `estimate`, and the real peak may be higher or lower.",
         ),
         Column(
             "constant_bytes",

@@ -124,5 +124,10 @@ def implied_instruction_tables(collection: str, shard: ShardReader) -> Iterator[
 INSTRUCTION_CHECKS = (
     Check(INSTRUCTIONS, "cover_nodes", "Each node has one instruction.", _uncovered_nodes),
     Check(TENSORS, "point_at_nodes", "Each tensor is a result of a node of its graph.", _stray_tensors),
-    Check(OPERANDS, "match_edges", "Operands and calls, without repeats, are the edges.", _uses_differ_from_edges),
+    Check(
+        OPERANDS,
+        "match_edges",
+        "The operands and calls give the same pairs of nodes as `edges`.",
+        _uses_differ_from_edges,
+    ),
 )

@@ -28,29 +28,34 @@ _count = partial(Column, type=pa.int64(), nullable=True)
 _OF_ONE_RUN = (
     _count(
         "flops",
-        description="The arithmetic of one run, as its framework counts it; null if unknown. A fusion, a loop or a "
-        "call has 0, because the instructions inside it have theirs.",
+        description="The FLOPs of one run of the node, as its framework counts them; null if unknown. A fusion, a "
+        "loop or a call has 0, because the instructions inside it are counted.",
     ),
     _count(
         "matmul_flops",
         description="The part of `flops` that is in products, convolutions and attention: two for each multiply-add.",
     ),
-    _count("transcendentals", description="The exponentials, roots and the like of one run, which are not in `flops`."),
+    _count(
+        "transcendentals",
+        description="The number of exponentials, roots and the like in one run. `flops` leaves them out.",
+    ),
     _count(
         "bytes_accessed",
-        description="The bytes that one run reads and writes; null if unknown. Inside a fusion it is 0, because the "
-        "fusion has them.",
+        description="The bytes that one run reads and writes; null if unknown. A node inside a fusion has 0, "
+        "because the bytes are counted for the fusion.",
     ),
 )
 _OF_A_TRANSFER = (
     Column(
         "transfer",
         pa.string(),
-        "For a collective, its name, such as `all-reduce`. For a copy outside a fusion, `copy`. Otherwise null.",
+        "The kind of collective, such as `all-reduce`, or `copy` for a copy outside a fusion. Null for other nodes.",
         nullable=True,
     ),
     _count("transfer_bytes", description="The size of a transfer's result on one device; null if unknown."),
-    Column("group_size", pa.int32(), "The devices in each group of a collective; null if unknown.", nullable=True),
+    Column(
+        "group_size", pa.int32(), "The number of devices in each group of a collective; null if unknown.", nullable=True
+    ),
 )
 
 NODE_COSTS = Table(
@@ -80,10 +85,14 @@ COSTS = Table(
         *_OF_ONE_RUN,
         _count(
             "runs",
-            description="How often it runs in one step; null in a loop whose trip count is unknown. It is 0 inside a "
-            "reducer, whose caller has the cost, and in every branch of a conditional but the dearest.",
+            description="How often the node runs in one step; null in a loop whose trip count is unknown. It is 0 "
+            "inside a reducer, because its caller has the cost. Of a conditional's branches, only the one with the "
+            "most FLOPs runs.",
         ),
-        _count("assumed_runs", description="As `runs`, but as if each loop of unknown trip count ran once."),
+        _count(
+            "assumed_runs",
+            description="How often the node runs in one step, if each loop of unknown trip count runs once.",
+        ),
         *_OF_A_TRANSFER,
     ),
 )
@@ -102,12 +111,12 @@ GRAPH_COSTS = Table(
         *(
             _count(
                 f"{name}_loops_once",
-                description=f"As `{name}`, but with each loop's body counted once, as in XLA's `cost_analysis()`.",
+                description=f"`{name}` with each loop's body counted only once, as in XLA's `cost_analysis()`.",
                 repetitive=False,
             )
             for name in ("flops", "transcendentals", "bytes_accessed")
         ),
-        Column("num_unknown", pa.int32(), "Its rows in `costs` that have a null figure or null `runs`."),
+        Column("num_unknown", pa.int32(), "The number of nodes whose cost or number of runs is unknown."),
     ),
 )
 

@@ -85,11 +85,11 @@ class Program:
             dtype: The type of its elements.
             dims: The size of each axis.
             view_of: The value whose storage it shares, such as the operand that a caller passes for it.
-            op_name: Its caller's name for it, if that is another, such as `blocks.mlp.up.weight`.
+            op_name: The framework's name for it, such as `blocks.mlp.up.weight`.
             source: The file and the line that it comes from.
             module: The part of the model that it belongs to, such as `blocks/mlp/up`.
             role: What an input of the program is for, such as `parameter`. `graphlake memory --by role` adds them up.
-            of_program: Whether it is the program's although a computation is being built, as a branch's weight is.
+            of_program: Whether the input belongs to the whole program, even inside a `computation` block.
 
         Raises:
             TypeError: An argument is of the wrong kind.
@@ -184,7 +184,7 @@ class Program:
             calls: The finished computations that it runs.
             trip_count: How often it runs each of them, or None if that is unknown. A list has a count for each.
             is_conditional: Whether it runs only one of them. A step then takes the one with the most FLOPs.
-            op_name: The framework's name for it, if that is another. `graphlake explain` takes that name too.
+            op_name: The framework's name for it, such as `fc/matmul`. `graphlake explain` takes that name too.
             source: The file and the line that it comes from.
             module: The part of the model that it belongs to, such as `blocks/mlp/up`.
             flops: The arithmetic of one run, without that of the computations that it calls. Without it, the

@@ -22,7 +22,10 @@ REMOVAL_REASONS = ("unreachable", "unused_input")
 
 def pruned_nodes_of(nodes: Table, name: str, description: str) -> Table:
     pruned_id = Column(
-        "pruned_id", pa.int32(), "0, 1, 2… over a graph's kept nodes, in source order.", repetitive=False
+        "pruned_id",
+        pa.int32(),
+        "The node's position among the graph's kept nodes, from 0, in source order.",
+        repetitive=False,
     )
     return Table(name, description, nodes.key, (*nodes.columns[:2], pruned_id, *nodes.columns[2:]))
 
@@ -44,8 +47,12 @@ REMOVED_NODES = Table(
     columns=(
         GRAPH_ID,
         NODE_ID,
-        Column("opcode_name", pa.string(), "As in `nodes`, or for a program without those, its `operation`."),
-        Column("reason", pa.string(), "`unused_input` for a parameter or an input, else `unreachable`."),
+        Column("opcode_name", pa.string(), "The name of the node's operation, such as `dot` or `aten.relu.default`."),
+        Column(
+            "reason",
+            pa.string(),
+            "Why the node was removed: `unused_input` for a parameter or an input, and otherwise `unreachable`.",
+        ),
     ),
 )
 
@@ -104,7 +111,12 @@ class PrunedTables:
     def checks(self) -> tuple[Check, ...]:
         return (
             Check(self.pruned_nodes, "operands_kept", "No kept node lost an operand.", self._lost_operands),
-            Check(self.pruned_edges, "point_at_nodes", "Both ends are kept nodes, under both ids.", self._misnumbered),
+            Check(
+                self.pruned_edges,
+                "point_at_nodes",
+                "Both ends of every edge are kept nodes, by `node_id` and by `pruned_id`.",
+                self._misnumbered,
+            ),
             Check(self.removed_nodes, "counts_agree", "Every node is either kept or removed.", self._unaccounted),
         )
 

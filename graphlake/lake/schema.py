@@ -103,7 +103,11 @@ class Table:
         return pa.Table.from_pylist(list(records), schema=self.schema)
 
 
-SOURCE_PATH = Column("source_path", pa.string(), "Where the file is. A path continues through an archive.")
+SOURCE_PATH = Column(
+    "source_path",
+    pa.string(),
+    "The path of the source file. For a file in an archive, it looks like `data.tar/train/a.npz`.",
+)
 
 
 def list_of(element: pa.DataType) -> pa.DataType:

@@ -182,7 +182,12 @@ NNET3 = Format(
     implied_tables=(_implied_graph_tables, implied_memory_tables),
     checks=(
         Check(NNET3_GRAPHS, "outputs_computable", "Every output is computable.", _failed_outputs, blocking=False),
-        Check(NNET3_EDGES, "point_at_nodes", "Both ends are nodes, and computable if it is used.", _unusable_edges),
+        Check(
+            NNET3_EDGES,
+            "point_at_nodes",
+            "Both ends of every edge are nodes, and those of a used edge are computable.",
+            _unusable_edges,
+        ),
         *MEMORY_CHECKS,
     ),
 )

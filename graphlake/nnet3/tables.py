@@ -8,7 +8,9 @@ from graphlake.lake.schema import Column, Table
 NNET3_REMOVAL_REASONS = (*REMOVAL_REASONS, "not_computable")
 
 _GRAPH_ID = Column("graph_id", pa.string(), "`<folder>/<file>`, with `#n` for computation n of a cache, from 0.")
-_NODE_ID = Column("node_id", pa.int32(), "From 0, in order of network node, `n`, `t` and `x`.", repetitive=False)
+_NODE_ID = Column(
+    "node_id", pa.int32(), "The cindex's number, from 0, in order of network node, `n`, `t` and `x`.", repetitive=False
+)
 _CINDEX = (
     Column("node_name", pa.string(), "The network node that this is a row of."),
     Column("n", pa.int32(), "The sequence."),
@@ -18,16 +20,24 @@ _CINDEX = (
 
 NNET3_GRAPHS = Table(
     "nnet3_graphs",
-    "One row for each nnet3 request file, compiled computation, and model that has neither.",
+    "One row for each nnet3 request file and each compiled computation. A model with neither beside it "
+    "gets a row for its default request.",
     key=("graph_id",),
     columns=(
         _GRAPH_ID,
-        Column("kind", pa.string(), "`request`, `cache`, or `computation` for a bare one, which has no cindex graph."),
-        Column("num_nodes", pa.int32(), "Its rows in `nnet3_nodes`."),
-        Column("num_edges", pa.int32(), "Its rows in `nnet3_edges`."),
-        Column("explanation", pa.string(), "Why outputs are not computable; null if all are.", nullable=True),
-        Column("source_path", pa.string(), "Where the file is; for a default request, the model."),
-        Column("model_path", pa.string(), "The model that it was read with."),
+        Column(
+            "kind",
+            pa.string(),
+            "Where the graph comes from: `request`, `cache`, or `computation` for a computation outside a cache. "
+            "The last kind has no cindexes.",
+        ),
+        Column("num_nodes", pa.int32(), "The number of the graph's cindexes, before pruning."),
+        Column("num_edges", pa.int32(), "The number of the graph's dependencies, before pruning."),
+        Column("explanation", pa.string(), "Why some outputs are not computable; null if all are.", nullable=True),
+        Column(
+            "source_path", pa.string(), "The path of the request or the cache. A default request has the model's path."
+        ),
+        Column("model_path", pa.string(), "The path of the model that the file was read with."),
     ),
 )
 
@@ -40,10 +50,15 @@ NNET3_NODES = Table(
         _NODE_ID,
         *_CINDEX,
         Column("node_kind", pa.string(), "`input`, `component-input`, `component`, `dim-range` or `output`."),
-        Column("component_type", pa.string(), "Such as `TdnnComponent`; null for other kinds.", nullable=True),
-        Column("is_input", pa.bool_(), "The request supplies it."),
-        Column("is_output", pa.bool_(), "The request asks for it."),
-        Column("is_computable", pa.bool_(), "It can be computed from what is supplied."),
+        Column(
+            "component_type",
+            pa.string(),
+            "The type of a component node, such as `TdnnComponent`; null for other kinds of node.",
+            nullable=True,
+        ),
+        Column("is_input", pa.bool_(), "Whether the request supplies the cindex."),
+        Column("is_output", pa.bool_(), "Whether the request asks for the cindex."),
+        Column("is_computable", pa.bool_(), "Whether the cindex can be computed from the supplied inputs."),
     ),
 )
 
@@ -53,10 +68,19 @@ NNET3_EDGES = Table(
     key=("graph_id", "edge_id"),
     columns=(
         _GRAPH_ID,
-        Column("edge_id", pa.int32(), "From 0, in order of consumer and producer.", repetitive=False),
-        Column("consumer", pa.int32(), "The `node_id` that reads.", repetitive=False),
-        Column("producer", pa.int32(), "The `node_id` that is read.", repetitive=False),
-        Column("is_used", pa.bool_(), "A computable output needs the consumer, and its rule picks this producer."),
+        Column(
+            "edge_id",
+            pa.int32(),
+            "The dependency's number, from 0, in order of consumer and producer.",
+            repetitive=False,
+        ),
+        Column("consumer", pa.int32(), "The `node_id` of the cindex that reads.", repetitive=False),
+        Column("producer", pa.int32(), "The `node_id` of the cindex that is read.", repetitive=False),
+        Column(
+            "is_used",
+            pa.bool_(),
+            "Whether the dependency is used to compute an output. An optional one may be left unused.",
+        ),
     ),
 )
 
@@ -71,6 +95,11 @@ NNET3_REMOVED_NODES = Table(
         _GRAPH_ID,
         _NODE_ID,
         *_CINDEX,
-        Column("reason", pa.string(), "`unused_input` if it was supplied, else `not_computable` or `unreachable`."),
+        Column(
+            "reason",
+            pa.string(),
+            "Why the cindex was removed: `unused_input` if the request supplied it, and otherwise "
+            "`not_computable` or `unreachable`.",
+        ),
     ),
 )

@@ -29,7 +29,7 @@ GraphChoice = str | FullId | SupportsIndex
 
 
 class Dataset:
-    """A dataset gives graphs by id, by position or in turn, all prepared alike. `Lake.dataset` makes one."""
+    """A dataset holds graphs that you can index by id or position, or iterate over. `Lake.dataset` makes one."""
 
     def __init__(
         self, collections: Sequence[str], splits: Sequence[str], recipe: Recipe, places: Iterable[Place]

@@ -115,17 +115,17 @@ class Graph:
 
     @cached_property
     def runtime_ns(self) -> Array:
-        """Of `config_ids`, as in a batch."""
+        """The runtime of each of `config_ids`, as in `Batch`. No features are read for it."""
         return self._population.runtime_ns()
 
     @cached_property
     def normalizer_ns(self) -> Ints | None:
-        """Of `config_ids`, as in a batch."""
+        """The normalizer of each of `config_ids`, as in `Batch`."""
         return self._population.normalizer_ns()
 
     @cached_property
     def target(self) -> Floats:
-        """Of `config_ids`, as in a batch."""
+        """The target of each of `config_ids`, as in `Batch`."""
         population = self._population
         return population.target(population.runtime_ns(), population.normalizer_ns())
 

@@ -54,7 +54,7 @@ class Lake:
         return f"Lake({self._folder.root!r}){'.pin()' if self._pinned else ''}"
 
     def pin(self) -> Self:
-        """Return the lake as it is now. Every table and dataset of the result is of this version, or raises.
+        """Return a `Lake` that stays at the present version. Reading from it raises once a run has replaced that.
 
         Raises:
             LakeChangedError: A run keeps changing the lake.
@@ -124,21 +124,21 @@ class Lake:
         """Return the graphs of some splits as they are now.
 
         Args:
-            collection: One or several. Graphs come in the order of these, of the splits, and of their ids.
-            split: One or several.
+            collection: A collection's name, or a list of names. Graphs are ordered by collection, split and id.
+            split: A split's name, or a list of names.
             folds: Take only the graphs of these cross-validation folds.
             view: "full", "pruned", "focus" (the edges that touch a configurable node), or a `Neighbourhood` of the
                 configurable nodes.
             dedup: Which runtime stands for configs with the same features: the "first", the "min" or the "mean".
             normalize: A `Normalizer`; or "standard", "minmax" or "log", as fitted on the collections' train splits.
-            drop_constant: Leave out the features that are constant where those were fitted.
+            drop_constant: Leave out the features that have only one value in the train split, or in the normalizer.
             repair_padding: Pad node features 134–139 with −1, as configs are, instead of 0.
             memory_features: Append `allocated_bytes`, `lifetime`, `live_bytes` and `depth` to the node features.
             layout_features: Append `added_padding`, `padding_share` and `is_changed` to the features of each layout.
 
         Raises:
             GraphlakeError: The lake has no such graphs, or an option does not suit them.
-            LakeChangedError: A table that is needed lags. Reading a graph raises it too, once a run has replaced that.
+            LakeChangedError: A table that is needed lags. Reading a graph raises it too, if a run has replaced it.
 
         Example:
             data = lake.dataset("layout-xla-default", "train", view="focus", dedup="min")

@@ -70,7 +70,7 @@ def with_one_spelling(members: Sequence[Member]) -> list[Member]:
 @dataclass(frozen=True)
 class Placement:
     group: str
-    """The first, in sorted order, of the families that a chain of shared families and structures joins."""
+    """Graphs that share a family or a structure are in one group, which is named after its first family."""
     fold: int
     """From 0, and the same for a whole group."""
 

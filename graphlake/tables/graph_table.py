@@ -70,7 +70,7 @@ def graph_table(
         GraphlakeError: The declaration cannot be used.
 
     Example:
-        @graphlake.graph_table(columns=[graphlake.Column("lines", pa.int32(), "Its lines.")], reads=["instructions"])
+        @graphlake.graph_table(columns=[graphlake.Column("lines", pa.int32(), "Source lines.")], reads=["instructions"])
         def line_counts(graph, instructions):
             return {"lines": instructions["source_line"].drop_nulls().n_unique()}
     """

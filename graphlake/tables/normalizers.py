@@ -32,7 +32,8 @@ VIEW_COUNTS = replace(
 
 FOCUS_STATS = Table(
     "focus_stats",
-    "As `feature_stats`, for the configurable nodes of layout graphs and their neighbours in the pruned graph.",
+    "The distribution of each node feature in a split's focus view, which has the configurable nodes and "
+    "their neighbours.",
     key=("feature",),
     columns=(FEATURE, *SUMMARY_COLUMNS),
 )

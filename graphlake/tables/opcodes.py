@@ -18,10 +18,10 @@ from graphlake.lake.schema import Column, Table
 _KEY = ("opcode", "opcode_name")
 _COLUMNS = (
     Column("opcode", pa.int32(), "The HLO operation's number; null for a program that is not HLO.", nullable=True),
-    Column("opcode_name", pa.string(), "As in `nodes`, or for a program without those, its `operation`."),
-    Column("num_nodes", pa.int64(), "Nodes with this opcode."),
-    Column("num_pruned_nodes", pa.int64(), "Those of them that pruning keeps."),
-    Column("num_graphs", pa.int64(), "Graphs with such a node."),
+    Column("opcode_name", pa.string(), "The name of the node's operation, such as `dot` or `aten.relu.default`."),
+    Column("num_nodes", pa.int64(), "The number of nodes with this opcode."),
+    Column("num_pruned_nodes", pa.int64(), "The number of nodes with this opcode that pruning keeps."),
+    Column("num_graphs", pa.int64(), "The number of graphs that have this opcode."),
 )
 _COUNTS = [column.name for column in _COLUMNS[len(_KEY) :]]
 
@@ -30,7 +30,7 @@ OPCODE_STATS = Table(
     "opcode_stats",
     "One row for each opcode that occurs in a split.",
     _KEY,
-    (*_COLUMNS, Column("share", pa.float64(), "Its share of the split's nodes.")),
+    (*_COLUMNS, Column("share", pa.float64(), "The share of the split's nodes that have this opcode.")),
 )
 CARRIED_OPCODES = (
     *carried(OPCODE_STATS, NODES, *_KEY),

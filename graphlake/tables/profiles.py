@@ -25,8 +25,9 @@ STRUCTURE = Column(
 NOISE_RATIO = Column(
     "noise_ratio",
     pa.float64(),
-    "The standard deviation of runtimes among equal configs ÷ the interquartile range of all runtimes; "
-    "for tile configs, of runtime ÷ normalizer. Null if no config was measured twice.",
+    "The standard deviation of runtimes among equal configs, divided by the interquartile range of all "
+    "runtimes. A tile config's runtime is first divided by its normalizer. Null if no config was measured "
+    "twice.",
     nullable=True,
 )
 

@@ -37,25 +37,36 @@ GRAPH_QUALITY = Table(
     columns=(
         GRAPH_ID,
         STRUCTURE,
-        Column("duplicate_share", pa.float64(), "The share of its configs that repeat an earlier one."),
+        Column("duplicate_share", pa.float64(), "The share of the graph's configs that repeat an earlier one."),
         NOISE_RATIO,
         Column("other_splits", list_of(pa.string()), "The collection's other splits that hold the same `structure`."),
         Column(
             "drift",
             pa.float64(),
-            "The share of its kept nodes with an opcode that the train split lacks, or a feature outside that split's "
-            "range. Null in the train split, and if there is none.",
+            "The share of the graph's kept nodes that have an opcode which the train split lacks, or a feature "
+            "outside the train split's range. Null for train graphs, and in a collection without a train split.",
             nullable=True,
         ),
-        Column("has_one_config", pa.bool_(), "All its configs are the same, so there is nothing to rank."),
-        Column("has_many_duplicates", pa.bool_(), f"`duplicate_share` is above {DUPLICATE_LIMIT}."),
-        Column("is_noisy", pa.bool_(), f"It has configs to rank, and `noise_ratio` is above {NOISE_LIMIT}."),
-        Column("is_in_other_splits", pa.bool_(), "`other_splits` is not empty."),
-        Column("has_drifted", pa.bool_(), f"`drift` is above {DRIFT_LIMIT}."),
+        Column(
+            "has_one_config",
+            pa.bool_(),
+            "Whether all the graph's configs are the same, so that there is nothing to rank.",
+        ),
+        Column("has_many_duplicates", pa.bool_(), f"Whether `duplicate_share` is above {DUPLICATE_LIMIT}."),
+        Column(
+            "is_noisy", pa.bool_(), f"Whether the graph has configs to rank, and `noise_ratio` is above {NOISE_LIMIT}."
+        ),
+        Column(
+            "is_in_other_splits",
+            pa.bool_(),
+            "Whether another split of the collection holds a graph with the same `structure`.",
+        ),
+        Column("has_drifted", pa.bool_(), f"Whether `drift` is above {DRIFT_LIMIT}."),
         Column(
             "has_unsound_structure",
             pa.bool_(),
-            "Its roots or edges cannot be trusted, so it is not pruned and its buffers have no sizes.",
+            "Whether the graph's roots or edges cannot be trusted. It is then not pruned, and its buffers have no "
+            "sizes.",
         ),
     ),
 )

@@ -16,20 +16,25 @@ from graphlake.reader.graph import Graph
 from graphlake.tables.graph_table import graph_table
 
 _COLUMNS = (
-    Column("num_configs", pa.int32(), "All its configs."),
-    Column("num_distinct", pa.int32(), "Those with distinct features."),
-    Column("num_measured", pa.int32(), "Those with a runtime."),
+    Column("num_configs", pa.int32(), "The number of the graph's configs, duplicates included."),
+    Column("num_distinct", pa.int32(), "The number of configs without duplicates."),
+    Column("num_measured", pa.int32(), "The number of configs that have a runtime."),
     Column("min_ns", pa.int64(), "The shortest runtime.", nullable=True),
     Column("median_ns", pa.float64(), "The median runtime.", nullable=True),
     Column("max_ns", pa.int64(), "The longest runtime.", nullable=True),
     Column("mean_ns", pa.float64(), "The mean runtime.", nullable=True),
     Column("std_ns", pa.float64(), "The population standard deviation of the runtimes.", nullable=True),
-    Column("spread", pa.float64(), "Slowest ÷ fastest; for tile configs, of runtime ÷ normalizer.", nullable=True),
+    Column(
+        "spread",
+        pa.float64(),
+        "The longest runtime ÷ the shortest. A tile config's runtime is first divided by its normalizer.",
+        nullable=True,
+    ),
 )
 
 
 def runtime_stats(graph: Graph) -> dict[str, object]:
-    """One row for each graph, on its configs' runtimes. Figures are null where none was measured."""
+    """One row for each graph, with statistics of its configs' runtimes. They are null if no config was measured."""
     measured = np.sort(graph.runtime_ns)
     measured = measured[np.searchsorted(measured, 1) :]
     row: dict[str, object] = {column.name: None for column in _COLUMNS} | {

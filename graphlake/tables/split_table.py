@@ -39,7 +39,7 @@ def table(
         GraphlakeError: The declaration cannot be used.
 
     Example:
-        @graphlake.table(columns=[graphlake.Column("nodes", pa.int64(), "Of all its graphs.")], reads=["graphs"])
+        @graphlake.table(columns=[graphlake.Column("nodes", pa.int64(), "The number of nodes.")], reads=["graphs"])
         def split_sizes(graphs):
             return graphs.select(nodes=pl.col("num_nodes").sum())
     """

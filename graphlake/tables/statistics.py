@@ -37,23 +37,23 @@ from graphlake.util.histogram import Histograms
 from graphlake.util.summaries import PERCENTS
 
 SUMMARY_COLUMNS = (
-    Column("count", pa.int64(), "How many values there are."),
-    Column("mean", pa.float64(), "Their mean."),
-    Column("std", pa.float64(), "Their population standard deviation."),
-    Column("min", pa.float64(), "The smallest."),
-    Column("max", pa.float64(), "The largest."),
+    Column("count", pa.int64(), "The number of values."),
+    Column("mean", pa.float64(), "The mean of the values."),
+    Column("std", pa.float64(), "The population standard deviation of the values."),
+    Column("min", pa.float64(), "The smallest value."),
+    Column("max", pa.float64(), "The largest value."),
     *(
-        Column(f"p{percent:02}", pa.float64(), f"Percentile {percent}: exact, interpolated linearly as NumPy does.")
+        Column(f"p{percent:02}", pa.float64(), f"The exact percentile {percent}, interpolated as NumPy does.")
         for percent in PERCENTS
     ),
-    Column("zero_share", pa.float64(), "The share of them that are 0."),
+    Column("zero_share", pa.float64(), "The share of the values that are 0."),
     Column("log_mean", pa.float64(), "The mean of sign(x)·log1p(abs(x))."),
-    Column("log_std", pa.float64(), "The population standard deviation of the same."),
+    Column("log_std", pa.float64(), "The population standard deviation of sign(x)·log1p(abs(x))."),
 )
 
 FEATURE_STATS = Table(
     "feature_stats",
-    "The distribution of each feature in a split, before and after pruning. It does not depend on sharding.",
+    "The distribution of each feature in a split, before and after pruning.",
     key=("feature_set", "feature"),
     columns=(FEATURE_SET, FEATURE, *SUMMARY_COLUMNS),
 )

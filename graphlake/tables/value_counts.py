@@ -15,7 +15,9 @@ from graphlake.util.histogram import Histograms, merged_in_groups
 from graphlake.util.summaries import summarize
 
 FEATURE_SET = Column(
-    "feature_set", pa.string(), "`nodes`, `pruned_nodes` or `configs`. A layout config counts once for each slot."
+    "feature_set",
+    pa.string(),
+    "Which rows the figures cover: `nodes`, `pruned_nodes` or `configs`. A layout config counts once for each slot.",
 )
 VALUE_COUNTS = Table(
     "value_counts",

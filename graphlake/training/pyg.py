@@ -13,18 +13,12 @@ __all__ = ["to_pyg"]
 def to_pyg(graph: Graph, batch: Batch) -> Data:
     """Convert a graph with c of its configs. PyTorch Geometric's `DataLoader` can join graphs with the same c.
 
+    The result has the attributes `x`, `opcode`, `edge_index`, `config_x`, `config_node_index`, `config_ids`, `target`
+    and `y`. They are as in `Dataset.batches`, for a batch of one graph.
+
     Args:
         graph: A graph of a dataset.
         batch: Some of its configs.
-
-    The result has:
-    x: (nodes, features). opcode: (nodes,).
-    edge_index: (2, edges), from consumer to producer as in the source.
-    config_x: (configurable nodes, c, features) for layout, and (1, c, features) for tile.
-    config_node_index: (configurable nodes,), their rows in x. Layout only.
-    config_ids: (1, c).
-    y: (1, c), float64: the runtime, for tile ÷ the normalizer. 0 where it was not measured.
-    target: (1, c), float32: y ÷ that of the graph's fastest config.
     """
     data = Data(
         x=torch.from_numpy(graph.node_feat),

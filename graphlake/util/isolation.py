@@ -1,7 +1,7 @@
 """Calling a native library in a process of its own, because a bad file can crash the library or hang it.
 
-Loading such a library takes far longer than reading a usual file, and each program's file is a shard of its own. So a
-worker keeps the process from one shard to the next. It ends by itself once no more files come, or with the worker.
+Loading such a library takes far longer than reading a usual file, and a shard may have only one file. So a worker keeps
+the process from one shard to the next. The process ends by itself once no more files come, or with the worker.
 """
 
 import logging

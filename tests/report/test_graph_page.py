@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from graphlake.report import memory_section, node_drawings
 from graphlake.report.page import as_html
 from graphlake.tpugraphs.synthetic import layout_graph
 from graphlake.xla.drafting import ModuleDraft
-from tests.lakes import build, graphlake, save, table
+from tests.lakes import STAGES, build, graphlake, save, table
 from tests.reference import DATA, needs_reference_data
 from tests.report.pages import MARKUP, page_of, records, titled, titles
 from tests.tpugraphs.programs import Node, layout_file
@@ -160,8 +161,13 @@ def test_a_graphs_page_has_its_warnings(mixed_lake):
     assert "The same structure is in test." in page_of(mixed_lake, "plain").summary.warnings
 
 
-def test_the_shares_of_kaldi_buffers_that_exceed_the_peak_are_explained(mixed_lake):
-    section = titled(page_of(mixed_lake, "kaldi/cache.bin#0").sections, "Memory")
+@needs_reference_data
+def test_the_shares_of_kaldi_buffers_that_exceed_the_peak_are_explained(tmp_path):
+    (source := tmp_path / "rnn").mkdir()
+    for name in ("model.raw", "looped.bin"):
+        shutil.copy(DATA / "nnet3/rnn" / name, source)
+    build(source, tmp_path / "lake", stages=STAGES)
+    section = titled(page_of(tmp_path / "lake", "rnn/looped.bin").sections, "Memory")
     assert "some are compressed, or freed and allocated again" in section.notes[-1]
     for sheet in section.sheets:
         assert sum(row["Share of their sum"] for row in records(sheet)) == pytest.approx(1)
