@@ -5,10 +5,18 @@ import pytest
 from graphlake.storage import listers
 from graphlake.storage.local import LocalStorage
 from graphlake.tpugraphs.synthetic import write_sample
+from graphlake.util.process import collect_garbage_rarely, keep_freed_memory
 from tests.lakes import build
 from tests.readers import datasets  # noqa: F401 (a fixture)
 from tests.reference import DATA
 from tests.servers import bucket, cluster, s3_endpoint  # noqa: F401 (fixtures)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _tuned_like_a_worker():
+    """The tests run shards in their own process."""
+    collect_garbage_rarely()
+    keep_freed_memory()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -106,7 +106,7 @@ class Table:
 SOURCE_PATH = Column(
     "source_path",
     pa.string(),
-    "The path of the source file. For a file in an archive, it looks like `data.tar/train/a.npz`.",
+    "The path of the source file. For a file in an archive, it looks like `data.tar/train/name`.",
 )
 
 

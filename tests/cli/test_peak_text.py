@@ -89,6 +89,7 @@ def test_an_estimate_says_that_it_is_no_bound_and_how_to_get_the_real_figure(lak
     assert "XLA reserves" not in text
 
 
+@pytest.mark.integration
 def test_a_peak_of_an_earlier_release_is_marked_while_its_source_is_away(tmp_path):
     lake = unpacked("format-3.zip", tmp_path)
     programs = table(lake, "graph_memory").filter(collection="xla-programs", kind="scheduled")

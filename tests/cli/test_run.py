@@ -96,6 +96,7 @@ def test_the_demo_refuses_other_data(tmp_path):
     assert graph_ids(tmp_path / "lake") == ["g"]
 
 
+@pytest.mark.integration
 def test_one_collection_from_the_environment(tmp_path, monkeypatch):
     save(tmp_path / "source/a.npz", layout_graph(1))
     save(tmp_path / "source/b.npz", tile_graph(1))
@@ -159,6 +160,7 @@ def test_several_sources_and_a_path_with_spaces(tmp_path, monkeypatch):
         assert graph_ids(tmp_path / "lake") == expected
 
 
+@pytest.mark.integration
 def test_a_run_that_publishes_nothing_says_so(tmp_path):
     (tmp_path / "bad.npz").write_text("bad")
     result = graphlake("run", tmp_path / "bad.npz", "--lake", tmp_path / "lake", "--workers", 1)

@@ -53,6 +53,7 @@ def source(tmp_path):
     ],
     ids=["killed", "killed without a swap", "full disk"],
 )
+@pytest.mark.integration
 def test_a_fault_at_every_step(source, tmp_path, monkeypatch, error, can_exchange):
     if not can_exchange:
         monkeypatch.setattr(local, "exchange", lambda first, second: False)
@@ -104,6 +105,7 @@ def test_a_file_that_turns_bad_after_a_crash_keeps_whole_rows(source, tmp_path, 
         assert table(lake, name).equals(table(tmp_path / "clean", name))
 
 
+@pytest.mark.integration
 def test_a_full_disk_is_a_plain_error_and_rejects_no_file(source, tmp_path, monkeypatch):
     build(source, tmp_path / "lake")
     before = contents(tmp_path / "lake")
@@ -126,6 +128,7 @@ def test_a_damaged_run_history_is_a_plain_error(source, tmp_path):
     assert (result.exit_code, "Dagster cannot record the run" in result.stderr) == (1, True)
 
 
+@pytest.mark.integration
 def test_ctrl_c_during_a_step_ends_plainly(source, tmp_path, monkeypatch):
     monkeypatch.setattr(OpenFile, "write", lambda *_: signal.raise_signal(signal.SIGINT))
     result = graphlake("run", source, "--lake", tmp_path / "lake", "--workers", 1)

@@ -96,6 +96,7 @@ def test_new_content_under_the_old_size_and_time(tmp_path, monkeypatch):
     assert table(tmp_path / "lake", "tile_configs")["runtime_ns"][0] == arrays["config_runtime"][0] + 1
 
 
+@pytest.mark.integration
 def test_a_deleted_file_leaves_every_table_once_that_is_allowed(source, tmp_path):
     build(source, tmp_path / "lake")
     (source / LAYOUT / "train/a.npz").unlink()

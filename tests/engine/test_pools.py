@@ -52,6 +52,7 @@ def test_tables_reader_and_export_are_the_same_however_shards_are_pooled(source,
         np.testing.assert_equal(arrays(name), arrays("none"))
 
 
+@pytest.mark.integration
 def test_a_graph_stays_readable_until_its_own_rows_change(source, tmp_path):
     build(source, lake := tmp_path / "lake")
     data = Lake(lake).dataset("layout-xla-random", "train")

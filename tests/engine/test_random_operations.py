@@ -214,6 +214,7 @@ OPERATIONS = [
         *(pytest.param(WorldOfPrograms, seed, marks=pytest.mark.integration) for seed in range(10, 26)),
     ],
 )
+@pytest.mark.integration
 def test_no_row_is_lost_and_the_lake_ends_as_a_clean_one(tmp_path, monkeypatch, world_class, seed):
     world = world_class(tmp_path, seed, monkeypatch)
     for _ in range(10):

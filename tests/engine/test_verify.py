@@ -80,6 +80,7 @@ def test_a_stray_file_is_kept_aside(lake):
     assert not list(lake.glob("nodes/**/notes*"))
 
 
+@pytest.mark.integration
 def test_wrong_values_in_intact_files(source, tmp_path, monkeypatch):
     honest = ingest_rows.matrix_columns
     with monkeypatch.context() as patch:

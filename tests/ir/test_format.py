@@ -103,7 +103,7 @@ def test_it_is_read_without_the_plugin(built):
     page = page_of(built, "models/net")
     assert page.summary.facts["Removed by pruning"] == "2"
     assert len(titled(page.sections, "Computations").canvases[0].drawings[0].boxes) == 5
-    assert [row["Name"] for row in records(titled(page.sections, "Memory").sheets[1])] == ["x", "h", "y"]
+    assert [row["Name"] for row in records(titled(page.sections, "Memory").sheets[-1])] == ["x", "h", "y"]
 
 
 def test_the_reader_gives_edges_but_no_features(built):

@@ -14,6 +14,8 @@ import zipfile
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from graphlake import Lake
@@ -89,6 +91,24 @@ def test_every_file_is_renamed_and_only_unsafe_columns_are_encoded_otherwise(lak
     assert (faults(lake), stray_files(state, [])) == ([], [])
 
 
+@pytest.fixture
+def _with_the_old_descriptions(lake, monkeypatch):
+    """Files hold their descriptions, and those have been reworded since this lake was written."""
+    for declared in AS_STORED.tables:
+        for path in itertools.islice(lake.glob(f"**/{declared.name}/*/*/*.parquet"), 1):
+            old = pq.read_schema(path)
+            described = {"description": old.metadata[b"description"]}
+            for name in ("stored_schema", "schema"):
+                fields = [
+                    field.with_metadata(old.field(field.name).metadata) if field.name in old.names else field
+                    for field in getattr(declared, name)
+                ]
+                monkeypatch.setitem(
+                    vars(declared), name, pa.schema(fields, {"description": old.metadata[b"description"]})
+                )
+
+
+@pytest.mark.usefixtures("_with_the_old_descriptions")
 def test_the_next_run_redoes_only_programs_and_the_lake_equals_a_new_one(lake, tmp_path):
     spans = rows_by_manifest(lake, "spans").filter(collection="layout-custom")
     # The programs' stage has a later version than the one that wrote this lake. The migration itself outdates nothing.
@@ -101,11 +121,6 @@ def test_the_next_run_redoes_only_programs_and_the_lake_equals_a_new_one(lake, t
     for manifest in lake.glob("_graphlake/manifests/*/spans.json"):
         manifest.unlink()
     assert_same_tables(lake, tmp_path / "new", ignoring=["source_path"], stages=AS_STORED)
-    # Files also hold their columns' descriptions, and those of the layouts have changed since this lake was written.
-    for each in (lake, tmp_path / "new"):
-        for collection, by_stage in (state := LakeState(LakeFolder.at(each))).all_manifests().items():
-            if "layout_choices" in by_stage["ingest"].tables:
-                state.save(collection, "ingest", by_stage["ingest"].without({"layout_choices"}))
     assert Lake(lake).version == Lake(tmp_path / "new").version
 
 

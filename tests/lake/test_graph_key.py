@@ -41,6 +41,7 @@ def test_a_join_on_it_is_right_without_the_folders_names(demo_lake):
 
 
 @pytest.mark.parametrize("name", OLDER)
+@pytest.mark.integration
 def test_an_older_lake_gives_it_to_readers_and_then_gets_it_without_its_source(tmp_path, name):
     lake = unpacked(name, tmp_path)
     shutil.rmtree(tmp_path / "source")

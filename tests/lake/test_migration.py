@@ -63,6 +63,7 @@ def every_file(place):
     return {path: path.read_bytes() for path in place.rglob("*") if path.is_file()}
 
 
+@pytest.mark.integration
 def test_readers_change_nothing(tmp_path):
     lake = unpacked("format-1.zip", tmp_path)
     files = every_file(lake)
@@ -74,6 +75,7 @@ def test_readers_change_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("has_source", [False, True])
+@pytest.mark.integration
 def test_a_run_keeps_every_value(tmp_path, has_source):
     lake = unpacked("format-1.zip", tmp_path)
     before = values(lake)
@@ -152,6 +154,7 @@ def test_a_kill_at_any_step_of_the_migration(tmp_path, monkeypatch):
     assert Lake(lake.root).table("pruned_nodes").collect().height == nodes
 
 
+@pytest.mark.integration
 def test_a_snapshot_outlives_upgrades(tmp_path, monkeypatch):
     lake = unpacked("format-1.zip", tmp_path)
     before, kept = values(lake), lake / "_snapshots/old"
@@ -184,6 +187,7 @@ def test_later_versions_are_reached_one_step_at_a_time(tmp_path, monkeypatch):
     assert {found for _, found in taken} == {FORMAT_VERSION}
 
 
+@pytest.mark.integration
 def test_a_publication_that_version_1_left_half_done_is_finished_and_its_faults_corrected(tmp_path):
     lake = unpacked("format-1-killed.zip", tmp_path)
     kaldi = {name: table(lake, name).filter(collection="kaldi-nnet3") for name in NAMES}

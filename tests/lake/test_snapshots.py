@@ -35,6 +35,7 @@ def drop_a_file(source, lake, **options):
     build(source, lake, allow_delete=True, **options)
 
 
+@pytest.mark.integration
 def test_it_outlives_later_runs(source, tmp_path):
     build(source, lake := tmp_path / "lake")
     before, version = shutil.copytree(lake, tmp_path / "before"), Lake(lake).version

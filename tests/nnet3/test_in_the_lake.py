@@ -57,6 +57,7 @@ def pruned_graph(lake, graph_id):
     return as_sets({"cindexes": cindexes, "is_input": nodes["is_input"], "dependencies": dependencies})
 
 
+@pytest.mark.integration
 def test_run_writes_the_collection_and_lists_unused_inputs(folder, lake):
     result = graphlake("run", folder.parent, "--lake", lake, "--workers", 1)
     assert result.exit_code == 0, result.output

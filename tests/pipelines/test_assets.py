@@ -97,6 +97,7 @@ def reported(result):
 
 def test_the_job_reports_what_is_in_the_tables(materialize, tmp_path):
     (tmp_path / "source/bad.npz").write_text("bad")
+    save(tmp_path / "source/valid/other.npz", layout_graph(2))
     result = materialize()
     events = {event.asset_key.path[0]: event.materialization for event in result.get_asset_materialization_events()}
     assert events.keys() == {declared.name for declared in STAGES.tables if not declared.internal}
@@ -127,6 +128,7 @@ def test_a_failed_check_names_the_graph_and_stops_the_run(materialize, monkeypat
     assert not result.get_asset_materialization_events()
 
 
+@pytest.mark.integration
 def test_one_asset_alone_needs_its_upstream(materialize):
     materialize("nodes")
     with pytest.raises(GraphlakeError, match="materialize pruned_nodes, pruned_edges, removed_nodes first"):
@@ -135,6 +137,7 @@ def test_one_asset_alone_needs_its_upstream(materialize):
     assert {name for name, _ in reported(materialize("feature_stats"))} == {"feature_stats", "opcode_stats"}
 
 
+@pytest.mark.integration
 def test_whatever_changes_gets_its_event(site, materialize):
     materialize("nodes")
     save(site.source / "more.npz", layout_graph(2))
@@ -194,6 +197,7 @@ def test_observing_without_a_partition(site):
         assert site.latest("tpugraphs_files")["size_bytes"] == (site.source / "a.npz").stat().st_size
 
 
+@pytest.mark.integration
 def test_executing_checks_runs_them_and_builds_nothing(site, materialize, monkeypatch):
     materialize("edges")
     save(site.source / "later.npz", layout_graph(2))

@@ -63,6 +63,7 @@ def assert_views_are_the_tables(database, lake, names):
         assert found.sort(pl.all()).equals(expected.sort(pl.all())), name
 
 
+@pytest.mark.integration
 def test_every_public_table_is_a_view(demo_lake):
     database, names = Lake(demo_lake).duckdb(), [declared.name for declared in STAGES.public_tables]
     views = {*names, "layouts", "layout_effects", "config_summary"}

@@ -51,10 +51,12 @@ def test_the_full_view_is_the_source(demo_lake, demo_source):
     assert_lake_equals_source(demo_lake, demo_source)
 
 
+@pytest.mark.integration
 def test_the_full_view_is_the_real_source(real_lake):
     assert_lake_equals_source(real_lake, DATA / "tpugraphs")
 
 
+@pytest.mark.integration
 def test_unusual_graphs(tmp_path, monkeypatch):
     monkeypatch.setattr("graphlake.lake.parquet_file.ROW_GROUP_ROWS", 20)
     many_layouts = layout_graph(1, 260)

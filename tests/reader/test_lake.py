@@ -107,6 +107,7 @@ def test_a_pinned_lake_stays_at_its_version(tmp_path):
     assert lake.pin().dataset(LAYOUT, "train").graph_ids == ("a",)
 
 
+@pytest.mark.integration
 def test_pinned_reads_that_race_a_writer_are_never_mixed(tmp_path):
     def write():
         for version in range(1, 9):

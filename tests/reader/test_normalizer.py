@@ -54,6 +54,7 @@ def test_features_with_more_values_than_are_held(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("collection", "make"), [(LAYOUT, layout_graph), (TILE, tile_graph)])
+@pytest.mark.integration
 def test_a_held_out_fold_cannot_change_the_parameters(tmp_path, collection, make):
     """The graphs share their files: a pool, and for tile a shard too."""
 

@@ -1,3 +1,5 @@
+import pytest
+
 from graphlake.tpugraphs.synthetic import layout_graph, tile_graph
 from tests.lakes import build, save, table
 
@@ -16,6 +18,7 @@ def test_the_demo_has_five_folds_of_its_labelled_graphs(demo_lake):
         assert collection.filter(family="alder")["fold"].n_unique() == 1
 
 
+@pytest.mark.integration
 def test_folds_follow_the_related_collection_and_the_option(tmp_path):
     source, lake = tmp_path / "npz/layout/xla", tmp_path / "lake"
     for seed, name in enumerate(["train/a_batch_8", "valid/b", "train/c"]):

@@ -40,6 +40,7 @@ def _few_values_are_many(monkeypatch):
     monkeypatch.setattr(summaries, "MOST_VALUES_HELD", 20)
 
 
+@pytest.mark.integration
 def test_they_agree_with_numpy_however_the_rows_are_cut(tmp_path, monkeypatch):
     made = graphs()
     lake = lake_of(tmp_path / "whole", made, str)

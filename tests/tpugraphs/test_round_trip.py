@@ -44,6 +44,7 @@ def test_pruning_matches_the_plain_rule(lake):
     assert set(reasons.rows()) == {(True, "unused_input"), (False, "unreachable")}
 
 
+@pytest.mark.integration
 def test_pruning_is_idempotent(lake, tmp_path):
     assert graphlake("export", tmp_path / "out", "--pruned", "--lake", lake, "--workers", 1).exit_code == 0
     build(tmp_path / "out", tmp_path / "again", stages=CORE)

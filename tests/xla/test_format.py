@@ -267,6 +267,7 @@ def test_a_new_guest_makes_its_host_read_nothing_again(demo_source, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "check"), [("instructions", "cover_nodes"), ("operands", "match_edges")])
+@pytest.mark.integration
 def test_lost_rows_fail_a_check_in_a_hosts_collection_too(tmp_path, monkeypatch, name, check):
     written(tmp_path / "source/tuned.pb", layout_tuning())
     spoil(monkeypatch, name, lambda rows: rows.head(0))
