@@ -20,11 +20,11 @@ test: $(VENV)/.with-test
 	$(BIN)/pytest -q -n auto --dist loadfile
 
 test-integration: $(VENV)/.with-ci $(VENV)/.with-torch
-	$(BIN)/pytest -q -n auto --dist loadfile -m integration
+	$(BIN)/pytest -q -n auto --dist loadfile -m integration --timeout 900
 
 # The demo, verify and the reader; then S3, and a run on Dask.
 test-lower-bounds: $(OLDEST)/.installed
-	$(OLDEST)/bin/pytest -q -m integration -k 'test_containers or minio' \
+	$(OLDEST)/bin/pytest -q -m integration --timeout 900 -k 'test_containers or minio' \
 		tests/test_containers.py tests/storage/test_s3.py tests/storage/test_s3_lease.py tests/engine/test_cluster.py
 
 lint: $(VENV)/.with-ci $(VENV)/.with-torch

@@ -103,9 +103,7 @@ def _with_the_old_descriptions(lake, monkeypatch):
                     field.with_metadata(old.field(field.name).metadata) if field.name in old.names else field
                     for field in getattr(declared, name)
                 ]
-                monkeypatch.setitem(
-                    vars(declared), name, pa.schema(fields, {"description": old.metadata[b"description"]})
-                )
+                monkeypatch.setitem(vars(declared), name, pa.schema(fields, described))
 
 
 @pytest.mark.usefixtures("_with_the_old_descriptions")
