@@ -69,7 +69,7 @@ import numpy as np
 from graphlake.graph.adjacency import Adjacency
 from graphlake.graph.order import topological_order
 
-for num_nodes in (100, 100_000):
+for num_nodes in (100, 1_000_000):
     nodes = np.arange(num_nodes)
     assert topological_order(Adjacency.of(num_nodes, nodes[:-1], nodes[1:])).tolist() == nodes[::-1].tolist()
     print("numba" in sys.modules)

@@ -3,8 +3,8 @@
 from graphlake.cli.layout import print_sentences, print_table
 from graphlake.ir.short_paths import ShortPaths
 from graphlake.tables.peak import Culprit, HeldBuffer, Peak
-from graphlake.tables.peak_notes import notes_on_buffers
-from graphlake.util.text import counted, share_of
+from graphlake.tables.peak_notes import note_on_unknown, notes_on_buffers
+from graphlake.util.text import share_of
 
 _KINDS = {"scheduled": "as scheduled", "estimate": "an estimate before fusion and padding"}
 
@@ -23,7 +23,7 @@ def print_peak(peak: Peak, notes: list[str], short: ShortPaths) -> None:
 
 def _summary(peak: Peak, notes: list[str], short: ShortPaths) -> list[str]:
     if not peak.is_known:
-        return [f"The peak is unknown, because so are the sizes of {counted(peak.num_unsized_buffers, 'buffer')}."]
+        return [note_on_unknown(peak)]
     lines = [f"The peak is {peak.peak_bytes:,} bytes, {_KINDS[peak.kind]}."]
     if running := peak.running:
         source = f" at {short(running.source)}" if running.source else ""

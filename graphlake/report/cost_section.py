@@ -42,5 +42,5 @@ def _totals_sheet(title: str, heading: str, step: StepCost, short: ShortPaths) -
         ]
         for share in step.totals[:_MOST_ROWS]
     ]
-    note = f"These are the dearest {len(rows):,} of {len(step.totals):,}." if len(rows) < len(step.totals) else ""
+    note = f"These {len(rows):,} of {len(step.totals):,} cost the most." if len(rows) < len(step.totals) else ""
     return Sheet(title, units, rows, note)

@@ -12,10 +12,10 @@ from graphlake.report import figures
 from graphlake.report.page import Cell, Chart, Section, Sheet, Unit
 from graphlake.tables.blame import Grouping, short_paths_in
 from graphlake.tables.peak import HeldBuffer, Peak, peak_in, totals_of
-from graphlake.tables.peak_notes import notes_on, notes_on_buffers
+from graphlake.tables.peak_notes import note_on_unknown, notes_on, notes_on_buffers
 from graphlake.util.arrays import Ints
 from graphlake.util.columns import numbers
-from graphlake.util.text import byte_size, counted
+from graphlake.util.text import byte_size
 
 _MOST_POINTS, _MOST_BUFFERS = 2000, 1000
 _CAPTIONS = {"scheduled": "Peak memory, as scheduled", "estimate": "Peak memory, estimated"}
@@ -30,8 +30,7 @@ def memory_section(reader: ShardReader, graph_id: str, holds: Collection[str], s
     peak, short = peak_in(reader, graph_id), short_paths_in(reader, graph_id)
     if not peak.is_known:
         summary.facts["Peak memory"] = "unknown"
-        unsized = counted(peak.num_unsized_buffers, "buffer")
-        return Section("Memory", notes=[f"The peak is unknown, because so are the sizes of {unsized}."])
+        return Section("Memory", notes=[note_on_unknown(peak)])
     summary.facts[_CAPTIONS[peak.kind]] = byte_size(peak.peak_bytes)
     notes = [_KINDS[peak.kind], *_on_the_command(peak, short), *notes_on(peak, holds), *notes_on_buffers(peak)]
     section = Section("Memory", notes=notes)

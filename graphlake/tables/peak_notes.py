@@ -18,6 +18,11 @@ def notes_on(peak: Peak, holds: Collection[str]) -> list[str]:
     return notes
 
 
+def note_on_unknown(peak: Peak) -> str:
+    """Return the sentence that stands in for a peak that is not known."""
+    return f"The peak is unknown: the source does not give the size of {counted(peak.num_unsized_buffers, 'buffer')}."
+
+
 def notes_on_buffers(peak: Peak) -> list[str]:
     """Return a sentence if the buffers that are alive at the peak do not add up to it."""
     if peak.held_bytes == peak.peak_bytes:

@@ -17,5 +17,5 @@ def saved(folder, model, name="net.onnx"):
 def instructions(path, column, **dims):
     """One column of a model's instructions, by their names."""
     with path.open("rb") as file:
-        columns = read_model(file, dims).columns().instructions
+        columns = read_model(file, dims).columns().instructions()
     return dict(zip(columns["name"].to_pylist(), columns[column].to_pylist(), strict=True))
