@@ -106,6 +106,7 @@ def test_a_file_that_fails_halfway_leaves_no_rows_and_costs_the_others_none(sour
 
 
 @pytest.mark.parametrize("num_first", [2, 6])
+@pytest.mark.integration
 def test_rows_whose_source_is_away_follow_their_files_into_other_bundles(tmp_path, num_first):
     first, second = write_modules(tmp_path / "a", range(num_first)), write_modules(tmp_path / "b", range(10))
     build([first, second], clean := tmp_path / "clean", stages=INGEST)
@@ -149,6 +150,7 @@ def test_lost_bookkeeping_is_rebuilt_from_the_bundles(source, lake, tmp_path, lo
     assert_same_tables(lake, before, stages=INGEST)
 
 
+@pytest.mark.integration
 def test_a_damaged_bundle_waits_in_quarantine_while_the_bundles_change(source, lake, tmp_path):
     other = write_modules(tmp_path / "other", range(10))
     build([source, other], clean := tmp_path / "clean", stages=INGEST)

@@ -84,6 +84,7 @@ def test_a_fault_at_every_step(source, tmp_path, monkeypatch, error, can_exchang
     assert resumed, "no finished shard was resumed"
 
 
+@pytest.mark.integration
 def test_a_file_that_turns_bad_after_a_crash_keeps_whole_rows(source, tmp_path, monkeypatch):
     lake = tmp_path / "lake"
     build(source, lake, stages=CORE)
@@ -163,6 +164,7 @@ def test_a_killed_worker_is_replaced_once(tmp_path):
             workers.map("work", die_unless, [((tmp_path / "never",), 1)])
 
 
+@pytest.mark.integration
 def test_two_runs_at_once(source, tmp_path):
     other = save(tmp_path / "other/d.npz", layout_graph(7, 5))
     with ThreadPoolExecutor() as pool:

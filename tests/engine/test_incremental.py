@@ -107,6 +107,7 @@ def test_a_deleted_file_leaves_every_table_once_that_is_allowed(source, tmp_path
     assert not {"a", "t0"} & set(graph_ids(tmp_path / "lake"))
 
 
+@pytest.mark.integration
 def test_running_a_part_leaves_the_rest_alone(source, lake):
     before = table(lake, "tile_configs").filter(table(lake, "tile_configs")["graph_id"] != "t0")
     (source / LAYOUT / "train/a.npz").unlink()
@@ -139,6 +140,7 @@ def test_a_link_to_an_unmounted_disk_deletes_nothing(source, lake):
 
 
 @pytest.mark.parametrize("name", [f"{LAYOUT}/train/a.npz", f"{TILE}/valid/t0.npz", "loose.npz"])
+@pytest.mark.integration
 def test_a_file_that_turns_bad_keeps_its_last_good_rows(source, lake, name):
     save(source / "loose.npz", tile_graph(9))
     update(source, lake)
@@ -201,6 +203,7 @@ def test_a_missing_or_empty_source_deletes_nothing(source, lake, is_empty, messa
     assert parquet_files(lake) == before
 
 
+@pytest.mark.integration
 def test_a_name_is_never_used_for_other_content(source, lake):
     contents = {}
     for seed in (0, 1, 0):
@@ -229,6 +232,7 @@ def test_a_run_that_changes_a_default_and_its_random_collection(tmp_path, remove
     assert_same_tables(tmp_path / "lake", tmp_path / "clean")
 
 
+@pytest.mark.integration
 def test_folds_lag_until_they_agree_with_those_of_the_other_collection(tmp_path, monkeypatch):
     for name in ("default/train/m", "random/train/m"):
         save(tmp_path / f"source/layout/xla/{name}.npz", layout_graph(1, 4))

@@ -61,6 +61,7 @@ def advice(lake):
 
 
 @pytest.mark.parametrize(("collection", "file_id", "name"), LOSSES)
+@pytest.mark.integration
 def test_every_lost_file_is_noticed(lake, collection, file_id, name):
     lose(lake, collection, file_id, name)
     build(None, lake, stages=INGEST, only=[collection])

@@ -239,6 +239,7 @@ def test_the_locale_changes_nothing(tmp_path):
     assert (graph_ids(lake), rejected(lake), build(source, lake).executed) == (["é", "ü"], {}, {})
 
 
+@pytest.mark.integration
 def test_rejections_come_and_go_with_their_files(here):
     def rejected_after(source):
         build(here / source, here / "lake", stages=CORE)

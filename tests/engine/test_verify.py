@@ -98,6 +98,7 @@ def test_wrong_values_in_intact_files(source, tmp_path, monkeypatch):
     assert_same_tables(tmp_path / "lake", tmp_path / "clean")
 
 
+@pytest.mark.integration
 def test_a_lost_manifest_is_rebuilt(lake):
     os.remove(LakeFolder.at(lake).private("manifests/layout-custom/ingest.json"))
     assert "never built" in verify(lake).output

@@ -26,6 +26,7 @@ def old(request, tmp_path):
     return tmp_path
 
 
+@pytest.mark.integration
 def test_every_table_opens_whole(old):
     for name, expected in json.loads((old / "tables.json").read_text()).items():
         rows = Lake(old / "lake").table(name).collect()

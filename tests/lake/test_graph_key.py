@@ -63,6 +63,7 @@ def test_an_older_lake_gives_it_to_readers_and_then_gets_it_without_its_source(t
     assert faults(lake) == []
 
 
+@pytest.mark.integration
 def test_the_migration_leaves_other_tables_alone_and_makes_no_stage_due(tmp_path):
     lake = unpacked("format-4.zip", tmp_path)
     statistics = parquet_files(lake / "feature_stats").keys()
@@ -72,6 +73,7 @@ def test_the_migration_leaves_other_tables_alone_and_makes_no_stage_due(tmp_path
     assert parquet_files(lake / "feature_stats").keys() == statistics
 
 
+@pytest.mark.integration
 def test_readers_see_it_in_every_collection_of_a_half_migrated_lake(tmp_path):
     lake = unpacked("format-4.zip", tmp_path)
     old, expected = shutil.copytree(lake, tmp_path / "old"), keyed(by_folder(lake)["graphs"])
@@ -85,6 +87,7 @@ def test_readers_see_it_in_every_collection_of_a_half_migrated_lake(tmp_path):
     assert in_sql.sort(pl.all()).equals(expected)
 
 
+@pytest.mark.integration
 def test_a_table_that_has_lost_a_file_gets_it_once_a_run_has_mended_that(tmp_path):
     lake = unpacked("format-4.zip", tmp_path)
     expected = keyed(by_folder(lake)["edges"])
@@ -95,6 +98,7 @@ def test_a_table_that_has_lost_a_file_gets_it_once_a_run_has_mended_that(tmp_pat
     assert (table(lake, "edges").sort(pl.all()).equals(expected), faults(lake)) == (True, [])
 
 
+@pytest.mark.integration
 def test_a_snapshot_of_an_older_lake_gives_it_and_stays_as_it_is(tmp_path):
     lake = unpacked("format-4.zip", tmp_path)
     assert graphlake("snapshot", "old", "--lake", lake).exit_code == 0

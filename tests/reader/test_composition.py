@@ -120,6 +120,7 @@ def test_the_version_follows_the_options(demo_lake):
 
 
 @pytest.mark.parametrize(("collection", "make"), [(LAYOUT, layout_graph), (TILE, tile_graph)])
+@pytest.mark.integration
 def test_the_version_follows_the_content_and_not_the_place(tmp_path, collection, make):
     def version(place):
         return Lake(tmp_path / place / "lake").dataset(collection, "train").subset(["a"]).version

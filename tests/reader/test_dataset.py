@@ -47,6 +47,7 @@ def assert_lake_equals_source(path, source):
     assert count == len(list((source / "npz").rglob("*.npz")))
 
 
+@pytest.mark.integration
 def test_the_full_view_is_the_source(demo_lake, demo_source):
     assert_lake_equals_source(demo_lake, demo_source)
 
@@ -136,6 +137,7 @@ def test_pickles_hold_no_data(demo_lake):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.integration
 def test_workers_read_what_their_parent_does(demo_lake, method):
     lake = Lake(demo_lake)
     lake.table("nodes").collect()

@@ -45,6 +45,7 @@ def test_what_is_not_there(small_lake, tmp_path):
     assert Lake(small_lake).splits() == {TILE: ["train"], LAYOUT: ["train"]}
 
 
+@pytest.mark.integration
 def test_an_open_dataset_gives_its_own_version_or_an_error(tmp_path):
     lake = lake_of(tmp_path, {(LAYOUT, "train", name): layout_graph(seed) for seed, name in enumerate("abc")})
     data = lake.dataset(LAYOUT, "train", normalize="standard")
@@ -91,6 +92,7 @@ def test_a_table_that_lags_or_is_not_built_is_an_error(tmp_path):
     assert lake.table("pruned_nodes").collect()["graph_id"].n_unique() == 2
 
 
+@pytest.mark.integration
 def test_a_pinned_lake_stays_at_its_version(tmp_path):
     lake = lake_of(tmp_path, {(LAYOUT, "train", "a"): layout_graph(0)})
     pinned = lake.pin()

@@ -41,6 +41,7 @@ def test_on_the_train_split_it_has_the_bits_of_the_table(request, lake, collecti
         assert (by_name.version, everything(by_name[0])) == (fitted.version, everything(fitted[0]))
 
 
+@pytest.mark.integration
 def test_features_with_more_values_than_are_held(tmp_path, monkeypatch):
     monkeypatch.setattr("graphlake.lake.parquet_file.ROW_GROUP_ROWS", 1000)
     monkeypatch.setattr("graphlake.reader.fitting._ENTRIES_PER_GROUP", 500)

@@ -84,6 +84,7 @@ def test_only_the_slots_that_explain_something_matter_and_all_parts_show_the_sam
     assert list(listed) == [(1, "4"), (3, "")]
 
 
+@pytest.mark.integration
 def test_a_tile_graph_among_the_others_of_its_shard(mixed_lake, mixed_source):
     for name in (f"kernel{seed}" for seed in range(14)):
         source, page = np.load(mixed_source / f"tile/xla/train/{name}.npz"), page_of(mixed_lake, name)

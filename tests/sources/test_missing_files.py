@@ -71,6 +71,7 @@ def test_the_advice_of_a_run_removes_the_rows(source, tmp_path):
     assert graphlake("status", "--check", "--lake", lake).exit_code == 0
 
 
+@pytest.mark.integration
 def test_rows_stay_while_their_shard_is_redone_and_until_the_file_returns(source, lake, tmp_path):
     before = table(lake, "tile_configs").filter(graph_id="ta")
     move(source / TILE / "ta.npz", tmp_path / "ta.npz")
@@ -102,6 +103,7 @@ def test_a_moved_file_follows_its_content(source, lake, target):
 
 
 @pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.integration
 def test_a_move_between_collections_that_are_run_apart(source, lake, order):
     move(source / LAYOUT / "a.npz", source / "mine/z.npz")
     for collection in ["layout-custom", "layout-xla-random"][::order]:
@@ -109,6 +111,7 @@ def test_a_move_between_collections_that_are_run_apart(source, lake, order):
     assert_as_if_clean(source, lake)
 
 
+@pytest.mark.integration
 def test_a_move_between_sources_that_are_run_apart(source, lake, tmp_path):
     move(source / LAYOUT / "a.npz", tmp_path / "other/z.npz")
     update(tmp_path / "other", lake)

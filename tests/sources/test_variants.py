@@ -95,6 +95,7 @@ def clean(tmp_path_factory):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.integration
 def test_same_tables(clean, tmp_path, variant):
     (tmp_path / "in").mkdir()
     build(VARIANTS[variant](tmp_path / "in"), tmp_path / "lake", stages=CORE)

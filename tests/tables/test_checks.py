@@ -24,6 +24,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("name", "change", "finding"), FAULTS)
+@pytest.mark.integration
 def test_a_wrong_table_is_caught(tmp_path, monkeypatch, name, change, finding):
     lake = tmp_path / "lake"
     build(save(tmp_path / "train/g.npz", layout_graph(1)), lake, stages=CORE)

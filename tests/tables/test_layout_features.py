@@ -90,6 +90,7 @@ def test_a_summary_leaves_out_what_is_unknown_and_counts_it(lake):
         ("real_lake", "layout-xla-default", "valid"),
     ],
 )
+@pytest.mark.integration
 def test_the_view_has_the_readers_sums(request, fixture, collection, split):
     opened = Lake(request.getfixturevalue(fixture))
     database = opened.duckdb()

@@ -90,6 +90,7 @@ def test_findings_are_warnings_that_name_the_graph(lake):
     }
 
 
+@pytest.mark.integration
 def test_a_change_in_one_split_updates_the_others(tmp_path):
     source, lake = tmp_path / "source", tmp_path / "lake"
     save(source / "valid/a.npz", layout_graph(0))

@@ -54,6 +54,7 @@ def assert_shares_are_right():
     assert rows("shares")["share"].to_list() == pytest.approx(expected.to_list())
 
 
+@pytest.mark.integration
 def test_a_table_follows_what_it_reads(here):
     assert update("shares.py") == {"dead_code": 3, "shares": 2}
     assert_shares_are_right()

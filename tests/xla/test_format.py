@@ -257,6 +257,7 @@ def test_several_modules_with_layout_runs_are_refused(tmp_path):
     assert "layout runs of 2 modules" in rejected(tmp_path / "lake")["several.pb"]
 
 
+@pytest.mark.integration
 def test_a_new_guest_makes_its_host_read_nothing_again(demo_source, tmp_path):
     build(demo_source / "npz/tile", tmp_path, stages=type(STAGES)([TPUGRAPHS]))
     before = parquet_files(tmp_path)
