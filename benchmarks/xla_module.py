@@ -6,28 +6,22 @@ The tiny module gives the fixed cost of a run.
 
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from installs import Cost, Install
+from programs import write_large_module
 
 SIZES = (100, 400_000, 1_999_000)
 LIMIT = Cost(seconds=30, megabytes=800)
 MOST_GROWTH = 1.5
 
 
-def write_module(path: Path, num_instructions: int) -> None:
-    from graphlake.xla.synthetic import chain_module
-
-    path.write_bytes(chain_module(num_instructions))
-
-
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as elsewhere:
-        install, module, lake = Install.this(Path(scratch)), Path(scratch, "module.pb"), Path(scratch, "lake")
+    with tempfile.TemporaryDirectory() as scratch:
+        install, lake = Install.this(Path(scratch)), Path(scratch, "lake")
         costs = []
         for size in SIZES:
-            elsewhere.submit(write_module, module, size).result()  # A child's peak would start from ours.
+            write_large_module(module := Path(scratch, str(size)), size)
             costs.append(cost := min(install.run_anew(module, lake) for _ in range(2)))  # The first may compile.
             print(f"{size:>9,} instructions: {cost.seconds:5.1f} s, {cost.megabytes:4.0f} MB", flush=True)
     fixed, large, largest = costs

@@ -74,10 +74,6 @@ def _attribute_blocks(module: Module) -> Iterator[tuple[str, list[int], Array]]:
         nodes = [node for node in candidates if getattr(instructions[node], field)]
         return nodes, [getattr(instructions[node], field) for node in nodes]
 
-    def having_message(field: str) -> tuple[list[int], list[Message], Ints]:
-        nodes = [node for node in candidates if instructions[node].HasField(field)]
-        return nodes, *distinct(getattr(instructions[node], field) for node in nodes)
-
     nodes, _ = having("is_stable")
     if nodes:
         yield "is_stable", nodes, np.ones((len(nodes), 1))
@@ -91,8 +87,8 @@ def _attribute_blocks(module: Module) -> Iterator[tuple[str, list[int], Array]]:
     if nodes:
         yield "slice_dims_start_0", nodes, np.hstack([_along(values, field).summary(2) for field in _SLICE_FIELDS])
     for field, (name, blocks_of) in _BLOCKS_OF_MESSAGES.items():
-        nodes, messages, message_of = having_message(field)
-        if nodes:
+        if nodes := [node for node in candidates if instructions[node].HasField(field)]:
+            messages, message_of = distinct(getattr(instructions[node], field) for node in nodes)
             yield name, nodes, np.hstack(list(blocks_of(messages)))[message_of]
     if nodes := np.flatnonzero(module.nodes_with(_GROUPED)).tolist():
         groups = [(instructions[node].feature_groups, instructions[node].batch_groups) for node in nodes]
